@@ -1,0 +1,58 @@
+"""Checks for what users pass as options. Each error names the option, the value and the fix."""
+
+import reprlib
+from collections.abc import Collection
+from datetime import timedelta
+
+from .errors import InvalidType, InvalidValue, did_you_mean
+
+Duration = float | timedelta
+
+LARGEST_INTEGER = 2**31 - 1
+LONGEST_SECONDS = 100 * 365 * 86400
+
+
+def expected(option: str, what: str, value: object) -> str:
+    """The one wording of an option error."""
+    return f"{option} must be {what}, not {reprlib.repr(value)}"
+
+
+def seconds(option: str, value: object, *, positive: bool = False) -> float:
+    """A duration, given as a number of seconds or a `timedelta`."""
+    number = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(number, bool) or not isinstance(number, int | float):
+        raise InvalidType(expected(option, "a number of seconds or a timedelta", value))
+    if not 0 <= number <= LONGEST_SECONDS or (positive and number == 0):
+        least = "above 0" if positive else "0 or more"
+        raise InvalidValue(expected(option, f"{least} seconds, and at most 100 years", value))
+    return float(number)
+
+
+def optional_seconds(option: str, value: object, *, positive: bool = False) -> float | None:
+    """A duration for which `None` means no limit."""
+    return None if value is None else seconds(option, value, positive=positive)
+
+
+def integer(option: str, value: object, *, least: int = 1, most: int = LARGEST_INTEGER) -> int:
+    """A whole number within bounds."""
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise InvalidType(expected(option, "a whole number", value))
+    if not least <= value <= most:
+        raise InvalidValue(expected(option, f"from {least} to {most}", value))
+    return int(value)
+
+
+def flag(option: str, value: object) -> bool:
+    """`True` or `False`, so that the string "false" does not switch something on."""
+    if not isinstance(value, bool):
+        raise InvalidType(expected(option, "True or False", value))
+    return value
+
+
+def choice(option: str, value: object, choices: Collection[str]) -> str:
+    """One of some lower-case words, whatever the letter case and the spaces around it."""
+    word = str(value).strip().lower()
+    if word not in choices:
+        listed = "one of " + ", ".join(choices)
+        raise InvalidValue(expected(option, listed, value) + did_you_mean(word, choices))
+    return word
