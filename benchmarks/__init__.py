@@ -1,0 +1,1 @@
+"""Measurements of asyncjobs: see `python -m benchmarks --help`."""

@@ -1,0 +1,166 @@
+"""Throwaway PostgreSQL and Redis servers: a temporary folder and a loopback port each."""
+
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+LOOPBACK = "127.0.0.1"
+
+
+def free_port() -> int:
+    """Return a loopback port that nothing listens on."""
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])
+
+
+def wait_until_listening(port: int, is_alive: Callable[[], bool], timeout: float = 30) -> None:
+    """Return once the port accepts a connection; raise RuntimeError if its server never does."""
+    deadline = time.monotonic() + timeout
+    while is_alive() and time.monotonic() < deadline:
+        with socket.socket() as probe:
+            if probe.connect_ex((LOOPBACK, port)) == 0:
+                return
+        time.sleep(0.01)
+    raise RuntimeError(f"the server did not start listening on port {port}")
+
+
+def _postgres_folder() -> Path | None:
+    if on_path := shutil.which("initdb"):
+        return Path(on_path).resolve().parent
+    # Debian keeps the server's programs off the PATH, in a folder for each version.
+    installed = Path("/usr/lib/postgresql").glob("*/bin/initdb")
+    newest = max(installed, key=lambda initdb: float(initdb.parts[-3]), default=None)
+    return newest.parent if newest else None
+
+
+def postgres_available() -> bool:
+    """Say whether PostgreSQL's server programs are installed."""
+    return _postgres_folder() is not None
+
+
+def redis_available() -> bool:
+    """Say whether redis-server is installed."""
+    return shutil.which("redis-server") is not None
+
+
+class Postgres:
+    """A cluster that runs inside its `with` block and is deleted afterwards.
+
+    Keyword arguments are server settings, such as `fsync="off"`. The port survives a restart.
+    A program that fails raises RuntimeError with its output.
+    """
+
+    def __init__(self, **settings: object) -> None:
+        programs = _postgres_folder()
+        if programs is None:
+            raise RuntimeError("PostgreSQL's initdb was not found: apt-get install postgresql")
+        self._programs = programs
+        self._settings = settings
+        self._databases = 0
+        self._account: dict[str, Any] = {}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            nobody = pwd.getpwnam("nobody")
+            self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        self.port = free_port()
+        self.url = self._url_of("postgres")
+
+    def __enter__(self) -> Self:
+        self.folder = Path(tempfile.mkdtemp(prefix="asyncjobs-postgres-"))
+        try:
+            if self._account:
+                os.chown(self.folder, self._account["user"], self._account["group"])
+            self._run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N")
+            settings = {
+                "listen_addresses": LOOPBACK,
+                "port": self.port,
+                "unix_socket_directories": "",
+                **self._settings,
+            }
+            with (self.folder / "data" / "postgresql.conf").open("a") as configuration:
+                configuration.writelines(f"{key} = '{value}'\n" for key, value in settings.items())
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            if (self.folder / "data" / "postmaster.pid").exists():
+                self.stop("immediate")
+        finally:
+            shutil.rmtree(self.folder)
+
+    def start(self) -> None:
+        """Start the server, and return once it accepts connections."""
+        self._run("pg_ctl", "start", "--wait", "--log", "server.log")
+
+    def stop(self, mode: str = "fast") -> None:
+        """Stop the server. The mode "immediate" is a crash: the next start replays the log."""
+        self._run("pg_ctl", "stop", "--wait", "--mode", mode)
+
+    def restart(self, mode: str = "fast") -> None:
+        """Stop the server in that mode and start it again."""
+        self.stop(mode)
+        self.start()
+
+    def create_database(self) -> str:
+        """Make an empty database in this cluster and return its URL."""
+        self._databases += 1
+        name = f"scratch_{self._databases}"
+        self._run("createdb", "--maintenance-db", self.url, name)
+        return self._url_of(name)
+
+    def _url_of(self, database: str) -> str:
+        return f"postgresql://postgres@{LOOPBACK}:{self.port}/{database}"
+
+    def _run(self, program: str, *arguments: str) -> None:
+        finished = subprocess.run(
+            [self._programs / program, *arguments],
+            cwd=self.folder,
+            env={"PATH": os.defpath, "LC_ALL": "C", "PGDATA": str(self.folder / "data")},
+            capture_output=True,
+            text=True,
+            **self._account,
+        )
+        if finished.returncode:
+            log = self.folder / "server.log"
+            tail = log.read_text()[-2000:] if log.exists() else ""
+            raise RuntimeError(f"{program} failed: {finished.stderr}{tail}")
+
+
+class Redis:
+    """A server that runs inside its `with` block, with its log synced once a second."""
+
+    def __init__(self) -> None:
+        self.port = free_port()
+        self.url = f"redis://{LOOPBACK}:{self.port}"
+
+    def __enter__(self) -> Self:
+        self._folder = tempfile.TemporaryDirectory(prefix="asyncjobs-redis-")
+        address = ["--bind", LOOPBACK, "--port", str(self.port)]
+        persistence = ["--save", "", "--appendonly", "yes", "--appendfsync", "everysec"]
+        self._process = subprocess.Popen(
+            ["redis-server", *address, *persistence],
+            cwd=self._folder.name,
+            stdout=subprocess.DEVNULL,
+        )
+        try:
+            wait_until_listening(self.port, lambda: self._process.poll() is None)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._folder.cleanup()
