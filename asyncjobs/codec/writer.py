@@ -1,0 +1,188 @@
+"""From values to stored text."""
+
+import json
+import re
+from _json import encode_basestring_ascii, make_encoder
+from collections.abc import Iterable
+from typing import Any
+
+from ..errors import NotStorable
+from .classes import Classes
+from .shapes import shape_of
+from .tags import COLLECTION_TAGS, PAIRS_TAG, SCALARS, Refusal
+
+MOST_BYTES = 1024 * 1024
+MOST_LEVELS = 100
+
+_TOO_LARGE = "passes the limit of 1 MiB of JSON; store the data elsewhere and pass its id"
+_TOO_DEEP = f"is nested more than {MOST_LEVELS} levels deep, or contains itself"
+# Python can be set to refuse decimal integers of over 640 digits, which is a little more than this.
+_MOST_DECIMAL_BITS = 2000
+_SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+_LONGEST_PATH = 8
+
+# Even a reused JSONEncoder builds one of these per call, which doubles the cost of a small value.
+_json_chunks = make_encoder(
+    None, json.JSONEncoder().default, encode_basestring_ascii, None, ":", ",", False, False, False
+)
+
+
+def encode_value(value: object, what: str) -> str:
+    """The text to store for a value that has no annotation. Raises `NotStorable`, naming `what`."""
+    return encode_annotated(value, what, None)
+
+
+def encode_annotated(value: object, what: str, classes: Classes | None) -> str:
+    """Like `encode_value`, but instances of these classes are accepted too."""
+    try:
+        return write(value, classes, MOST_LEVELS)
+    except Refusal as refusal:
+        raise not_storable(what, refusal) from None
+
+
+def write(value: object, classes: Classes | None, levels: int) -> str:
+    """One line of ASCII JSON. Raises `Refusal`."""
+    writer = _Writer()
+    writer.classes, writer.room = classes, MOST_BYTES
+    text = "".join(_json_chunks(writer.plain(value, levels), 0))
+    if len(text) > MOST_BYTES:
+        raise Refusal(_TOO_LARGE)
+    return text
+
+
+def not_storable(what: str, refusal: Refusal) -> NotStorable:
+    """The error for users, with the path to the part that was refused."""
+    path = "".join(map(_step, refusal.path[::-1][:_LONGEST_PATH]))
+    if len(refusal.path) > _LONGEST_PATH:
+        path += "..."
+    subject = f"the value at {path}" if path else "it"
+    return NotStorable(f"{what} cannot be stored: {subject} {refusal}")
+
+
+def _step(key: object) -> str:
+    # Errors are logged, and a key that does not look like a field's name may be private data.
+    shown = isinstance(key, int) or (isinstance(key, str) and key.isidentifier() and len(key) < 32)
+    return f"[{key!r}]" if shown else "[...]"
+
+
+class _Writer:
+    """Turns one value into JSON's types, copying only the containers that have to change.
+
+    `room` falls by no more than each part will take in the text. So a huge value, or a small one
+    whose shared parts would multiply, is refused before any text is made.
+    """
+
+    __slots__ = ("classes", "room")
+    classes: Classes | None
+    room: int
+
+    def plain(self, value: Any, levels: int) -> Any:
+        kind = type(value)
+        entries: Iterable[tuple[Any, Any]]
+        if kind is dict:
+            size = 0
+            for key in value:
+                if type(key) is not str or not (key.isascii() or _survives(key)):
+                    return self._pairs(value, levels)
+                size += len(key) + 5
+            if len(value) == 1 and key[:1] == "$":
+                return self._pairs(value, levels)
+            entries = value.items()
+        elif kind is list:
+            size = 2 * len(value)
+            entries = enumerate(value)
+        else:
+            return self._other(value, levels)
+        if not levels:
+            raise Refusal(_TOO_DEEP)
+        room = self.room - size
+        if room < 0:
+            raise Refusal(_TOO_LARGE)
+        result = value
+        try:
+            for key, item in entries:
+                # The commonest scalars are passed here, since a call for each costs more than JSON.
+                kind = type(item)
+                if kind is str and item.isascii():
+                    room -= len(item)
+                    if room < 0:
+                        raise Refusal(_TOO_LARGE)
+                elif not (
+                    (kind is int and item.bit_length() < 65)
+                    or (kind is float and item - item == 0.0)
+                    or kind is bool
+                    or item is None
+                ):
+                    self.room = room
+                    changed = self.plain(item, levels - 1)
+                    room = self.room
+                    if changed is not item:
+                        if result is value:
+                            result = value.copy()
+                        result[key] = changed
+        except Refusal as refusal:
+            refusal.path.append(key)
+            raise
+        self.room = room
+        return result
+
+    def _other(self, value: Any, levels: int) -> Any:
+        kind = type(value)
+        if kind is str:
+            self._spend(len(value))
+            if not (value.isascii() or _survives(value)):
+                raise Refusal("has two surrogates in a row, which would come back as one character")
+            return value
+        if kind is int and value.bit_length() <= _MOST_DECIMAL_BITS:
+            self._spend(value.bit_length() // 4)
+            return value
+        if kind is bool or value is None or (kind is float and value - value == 0.0):
+            return value
+        if scalar := SCALARS.get(kind):
+            if kind is bytes and len(value) > self.room:
+                raise Refusal(_TOO_LARGE)
+            return {scalar.tag: self.plain(scalar.dump(value), 1)}
+        if tag := COLLECTION_TAGS.get(kind):
+            if len(value) > self.room:
+                raise Refusal(_TOO_LARGE)
+            return {tag: self.plain(list(value), levels)}
+        if self.classes and (known := self.classes.for_type(kind)):
+            tag, shape = known
+            self._spend(len(tag))
+            return {tag: self.plain(shape.dump(value), levels)}
+        raise Refusal(f"is of type {kind.__qualname__}, {self._advice(kind)}")
+
+    def _pairs(self, value: dict[Any, Any], levels: int) -> Any:
+        """A dict whose keys JSON would change, or that would be mistaken for a tag."""
+        if not levels:
+            raise Refusal(_TOO_DEEP)
+        self._spend(6 * len(value))
+        try:
+            pairs = [
+                [self.plain(key, levels - 1), self.plain(item, levels - 1)]
+                for key, item in value.items()
+            ]
+        except Refusal as refusal:
+            refusal.path.append(...)
+            raise
+        return {PAIRS_TAG: pairs}
+
+    def _spend(self, size: int) -> None:
+        self.room -= size
+        if self.room < 0:
+            raise Refusal(_TOO_LARGE)
+
+    def _advice(self, kind: type) -> str:
+        if self.classes and shape_of(kind):
+            return (
+                "which the task's annotations do not name; annotate with that very class, "
+                "defined or imported at run time at the top level of the task's module"
+            )
+        for base in kind.__mro__:
+            if base in SCALARS or base in COLLECTION_TAGS or base in (str, list, dict):
+                return f"which would come back as a plain {base.__name__}; convert it to one"
+        return "which has no stored form here; use plain data, such as a dict or an id"
+
+
+def _survives(text: str) -> bool:
+    return not _SURROGATE_PAIR.search(text)
