@@ -100,9 +100,13 @@ class _Search:
         self._seen[identity] = hint, namespace
         if isinstance(hint, type):
             self._visit_class(hint)
-        else:
-            for part in _parts_of(hint, namespace):
-                self.visit(part, namespace)
+            return
+        try:
+            parts = _parts_of(hint, namespace)
+        except (NameError, SyntaxError):  # A `type` alias of missing names, or a line of prose.
+            return
+        for part in parts:
+            self.visit(part, namespace)
 
     def _visit_class(self, cls: Any) -> None:
         shape = shape_of(cls)
@@ -122,10 +126,7 @@ def _parts_of(hint: Any, namespace: Namespace) -> list[object]:
     if isinstance(hint, list):
         return hint
     if isinstance(hint, str):
-        try:
-            return list(_evaluate(ast.parse(hint.strip(), mode="eval").body, namespace))
-        except SyntaxError:
-            return []
+        return list(_evaluate(ast.parse(hint.strip(), mode="eval").body, namespace))
     if isinstance(hint, typing.ForwardRef):
         return [hint.__forward_arg__]
     if isinstance(hint, typing.TypeVar):

@@ -7,7 +7,7 @@ run once already, and one that converts its input would not give an equal value 
 import dataclasses
 import enum
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -48,13 +48,16 @@ def shape_of(cls: type) -> Shape | None:
     return None
 
 
-def _fields_of(value: object, names: Collection[str]) -> dict[str, Any]:
+def _fields_of(value: object, names: Mapping[str, object]) -> dict[str, Any]:
+    attributes = getattr(value, "__dict__", {})
+    if attributes.keys() == names.keys():
+        return {**attributes}
     kind = type(value)
     try:
         fields = {name: getattr(value, name) for name in names}
     except AttributeError as error:
         raise Refusal(f"is a {kind.__name__} whose field {error.name!r} is not set") from None
-    for name in getattr(value, "__dict__", ()):
+    for name in attributes:
         if not (
             name in fields
             or name.startswith("__")
@@ -120,7 +123,7 @@ class _NamedTuple:
         self._required = [name for name in cls._fields if name not in cls._field_defaults]
 
     def dump(self, value: object) -> dict[str, Any]:
-        return _fields_of(value, self._cls._fields)
+        return _fields_of(value, dict.fromkeys(self._cls._fields))
 
     def load(self, body: dict[str, Any]) -> Any:
         _check_fields(self._cls, body, self._cls._fields, self._required)

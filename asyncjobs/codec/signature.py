@@ -54,10 +54,10 @@ class Signature:
         """
         if self._not_keywords and (clash := self._not_keywords.intersection(kwargs)):
             raise InvalidType(f"{self._task} takes {min(clash)!r} by position, not by keyword")
-        named = {**kwargs}
+        named = {}
         position = 0
         for name in self._positional[: len(args)]:
-            if name in named:
+            if name in kwargs:
                 raise InvalidType(f"{self._task} got {name!r} both by position and by keyword")
             named[name] = args[position]
             position += 1
@@ -68,6 +68,7 @@ class Signature:
                     f"but got {len(args)} such arguments"
                 )
             named[self._rest] = list(args[position:])
+        named.update(kwargs)
         return self._encode(named)
 
     def encode_named(self, named: Mapping[str, Any]) -> str:
@@ -101,22 +102,21 @@ class Signature:
         Raises `InvalidType` if they no longer fit the signature or its classes.
         """
         try:
-            named = (self._parse_tagged if TAG_OPENING in text else parse_untagged)(text)[0]
+            named: dict[str, Any] = self._read(text)
         except Refusal as refusal:
             raise self._outdated("arguments", refusal) from None
         if problem := self._misfit(named):
             raise self._outdated("arguments", f"it {problem}")
         if not self._not_keywords:
             return (), named
-        rest = named.pop(self._rest, ())
+        rest = named.pop(self._rest, ()) if self._rest else ()
         leading = self._positional if rest else self._positional_only
         return (*(named.pop(name, self._defaults.get(name)) for name in leading), *rest), named
 
     def decode_arguments(self, text: str) -> dict[str, Any]:
         """A stored call's arguments by name; as plain data, if their classes no longer fit."""
-        named: dict[str, Any]
         try:
-            named = (self._parse_tagged if TAG_OPENING in text else parse_untagged)(text)[0]
+            named: dict[str, Any] = self._read(text)
         except Refusal:
             named = decode_value(text)
         return named
@@ -130,9 +130,12 @@ class Signature:
         if text is None:
             return None
         try:
-            return (self._parse_tagged if TAG_OPENING in text else parse_untagged)(text)[0]
+            return self._read(text)
         except Refusal as refusal:
             raise self._outdated("result", refusal) from None
+
+    def _read(self, text: str) -> Any:
+        return (self._parse_tagged if TAG_OPENING in text else parse_untagged)(text)[0]
 
     def _encode(self, named: dict[str, Any]) -> str:
         if problem := self._misfit(named):
@@ -142,8 +145,18 @@ class Signature:
         try:
             return write(named, self._classes, MOST_LEVELS + 1)
         except Refusal as refusal:
-            what = f"the argument {refusal.path.pop()!r}" if refusal.path else "the call"
-            raise not_storable(f"{what} of {self._task}", refusal) from None
+            # Only a call that is too large as a whole is refused without a path.
+            name = refusal.path.pop() if refusal.path else self._largest(named)
+            raise not_storable(f"the argument {name!r} of {self._task}", refusal) from None
+
+    def _largest(self, named: dict[str, Any]) -> str:
+        sizes = {}
+        for name, value in named.items():
+            try:
+                sizes[name] = len(write(value, self._classes, MOST_LEVELS))
+            except Refusal:
+                return name
+        return max(sizes, key=sizes.__getitem__)
 
     def _misfit(self, named: dict[str, Any]) -> str | None:
         if not self._known.issuperset(named):

@@ -80,11 +80,13 @@ class _Writer:
         kind = type(value)
         entries: Iterable[tuple[Any, Any]]
         if kind is dict:
-            size = 0
+            size = 5 * len(value)
+            if size > self.room:
+                raise Refusal(_TOO_LARGE)
             for key in value:
                 if type(key) is not str or not (key.isascii() or _survives(key)):
                     return self._pairs(value, levels)
-                size += len(key) + 5
+                size += len(key)
             if len(value) == 1 and key[:1] == "$":
                 return self._pairs(value, levels)
             entries = value.items()
@@ -157,14 +159,13 @@ class _Writer:
         if not levels:
             raise Refusal(_TOO_DEEP)
         self._spend(6 * len(value))
-        try:
-            pairs = [
-                [self.plain(key, levels - 1), self.plain(item, levels - 1)]
-                for key, item in value.items()
-            ]
-        except Refusal as refusal:
-            refusal.path.append(...)
-            raise
+        pairs = []
+        for key, item in value.items():
+            try:
+                pairs.append([self.plain(key, levels - 1), self.plain(item, levels - 1)])
+            except Refusal as refusal:
+                refusal.path.append(key if isinstance(key, str) else ...)
+                raise
         return {PAIRS_TAG: pairs}
 
     def _spend(self, size: int) -> None:
