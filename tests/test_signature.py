@@ -212,6 +212,7 @@ def test_what_the_annotations_cannot_restore_is_refused():
 
 def test_classes_of_one_name_are_told_apart():
     other = make_dataclass("Line", ["colour"])
+    other.__module__ = "billing"
     values = [other(1), Line(1)]
     assert passed(values, list[Line | other]) == values
 

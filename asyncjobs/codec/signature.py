@@ -80,9 +80,9 @@ class Signature:
             )
         named = {**named}
         if self._rest is not None and type(named.get(self._rest)) in (list, tuple):
-            rest = list(named.pop(self._rest))
-            if rest:
-                named[self._rest] = rest
+            named[self._rest] = list(named[self._rest])
+            if not named[self._rest]:
+                del named[self._rest]
         return self._encode(named)
 
     def key_of(self, text: str) -> str:
