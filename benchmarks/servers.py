@@ -65,6 +65,7 @@ class Postgres:
         self._programs = programs
         self._settings = settings
         self._databases = 0
+        self.environment = {"PATH": os.defpath, "LC_ALL": "C"}
         self._account: dict[str, Any] = {}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
             nobody = pwd.getpwnam("nobody")
@@ -112,21 +113,25 @@ class Postgres:
         self.stop(mode)
         self.start()
 
-    def create_database(self) -> str:
-        """Make an empty database in this cluster and return its URL."""
+    def create_database(self, template: str = "template1") -> str:
+        """Make a database in this cluster, empty or a copy of another, and return its URL."""
         self._databases += 1
         name = f"scratch_{self._databases}"
-        self._run("createdb", "--maintenance-db", self.url, name)
+        self.query(f"CREATE DATABASE {name} TEMPLATE {template}")
         return self._url_of(name)
+
+    def query(self, statement: str) -> str:
+        """Run one statement in the database at `url` and return its rows as text."""
+        return self._run("psql", "-XAt", "-c", statement, self.url).strip()
 
     def _url_of(self, database: str) -> str:
         return f"postgresql://postgres@{LOOPBACK}:{self.port}/{database}"
 
-    def _run(self, program: str, *arguments: str) -> None:
+    def _run(self, program: str, *arguments: str) -> str:
         finished = subprocess.run(
             [self._programs / program, *arguments],
             cwd=self.folder,
-            env={"PATH": os.defpath, "LC_ALL": "C", "PGDATA": str(self.folder / "data")},
+            env={**self.environment, "PGDATA": str(self.folder / "data")},
             capture_output=True,
             text=True,
             **self._account,
@@ -135,6 +140,7 @@ class Postgres:
             log = self.folder / "server.log"
             tail = log.read_text()[-2000:] if log.exists() else ""
             raise RuntimeError(f"{program} failed: {finished.stderr}{tail}")
+        return finished.stdout
 
 
 class Redis:
@@ -143,6 +149,8 @@ class Redis:
     def __init__(self) -> None:
         self.port = free_port()
         self.url = f"redis://{LOOPBACK}:{self.port}"
+        banner = subprocess.check_output(["redis-server", "--version"], text=True)
+        self.version = banner.partition("v=")[2].split()[0]
 
     def __enter__(self) -> Self:
         self._folder = tempfile.TemporaryDirectory(prefix="asyncjobs-redis-")

@@ -1,0 +1,108 @@
+"""asyncjobs alone, feature by feature, each beside its plain baseline from the same run.
+
+enqueued/s is by 64 callers unless the scenario's name says otherwise, and jobs/s counts jobs that
+ran. A scenario chosen with --only brings its baseline along.
+"""
+
+import argparse
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from ..harness import Case, Row, add_common_arguments, choose, interleave, not_installed
+from ..report import Target, cell, figure, print_table, publish, ratio
+from ..stores import Stores, add_store_argument
+from . import calls, flows, operating, serving
+from .scenario import Bench
+
+SCENARIOS = flows.SCENARIOS | calls.SCENARIOS | serving.SCENARIOS | operating.SCENARIOS
+
+LEAST_RATIO = {
+    ("pages-no-jobs", "pages/s"): 0.9,
+    ("pages", "pages/s"): 0.45,
+    ("pages-internal", "pages/s"): 0.9,
+    ("run-rate-64", "jobs/s"): 0.7,
+    ("million-paused", "jobs/s"): 0.9,
+    ("million-limited", "jobs/s"): 0.9,
+    ("million-delayed", "jobs/s"): 0.9,
+    ("keys", "jobs/s"): 0.7,
+    ("tasks-100", "jobs/s"): 0.7,
+}
+MOST_ABOVE_BASELINE = {
+    ("latency-busy", "p99 ms"): 2,
+    ("dashboard-million", "p99 ms"): 2,
+    ("memory-million", "peak MB"): 10,
+}
+LEAST = {("latency-busy", "% of loop in jobs"): 80}
+MOST = {
+    ("start-same-process", "p50 ms"): 1,
+    ("start-other-process", "p50 ms"): 25,
+    ("idle-cpu", "% of a core"): 1,
+    **{("commands-million", f"{command} ms"): 500 for command in operating.READING_COMMANDS},
+    **{("dashboard-million", f"{view} ms"): 500 for view in operating.VIEWS},
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_common_arguments(parser, 3, *SCENARIOS)
+    add_store_argument(parser)
+
+
+def _missing(name: str) -> str:
+    if name.endswith("slow-disk") and not (sys.platform == "linux" and shutil.which("cc")):
+        return "needs Linux and a C compiler"
+    return not_installed(*SCENARIOS[name].modules)
+
+
+def _with_baseline(rows: Mapping[str, Row], name: str, metric: str) -> list[float | None]:
+    return [rows.get(each or "", Row()).median(metric) for each in (name, SCENARIOS[name].baseline)]
+
+
+def _lines(rows: Mapping[str, Row]) -> Iterator[list[str]]:
+    for name, row in rows.items():
+        title, remarks = name, row.remarks()
+        for metric in row.samples or [""]:
+            times = ratio(*_with_baseline(rows, name, metric))
+            compared = "" if times is None else f"{figure(times)} of {SCENARIOS[name].baseline}"
+            yield [title, metric, cell(row, metric), compared, remarks]
+            title = remarks = ""
+
+
+def _targets(rows: Mapping[str, Row]) -> Iterator[Target]:
+    for bounds in (LEAST_RATIO, MOST_ABOVE_BASELINE, LEAST, MOST):
+        for (name, metric), bound in bounds.items():
+            if name not in rows:
+                continue
+            title, baseline = f"{name}: {metric}", SCENARIOS[name].baseline
+            value, base = _with_baseline(rows, name, metric)
+            if bounds is LEAST_RATIO:
+                yield Target(f"{title} ÷ {baseline}", ratio(value, base), bound)
+            elif bounds is MOST_ABOVE_BASELINE:
+                above = None if value is None or base is None else value - base
+                yield Target(f"{title} above {baseline}", above, bound, at_most=True)
+            else:
+                yield Target(title, value, bound, at_most=bounds is MOST)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    (chosen,) = choose(arguments.only, SCENARIOS)
+    wanted = {*chosen, *(SCENARIOS[name].baseline for name in chosen)}
+    left_out = {name: missing for name in chosen if (missing := _missing(name))}
+    with Stores(arguments.store) as stores:
+        bench = Bench(stores, arguments.scale)
+        cases = [
+            Case(name, partial(scenario.measure, bench))
+            for name, scenario in SCENARIOS.items()
+            if name in wanted and not _missing(name)
+        ]
+        rows = interleave(cases, arguments.repeats)
+    print_table(["scenario", "metric", "median", "ratio", "notes"], _lines(rows))
+    return publish(
+        f"features-{stores.kind}",
+        arguments,
+        rows,
+        targets=list(_targets(rows)),
+        left_out=left_out,
+        servers=stores.versions,
+    )

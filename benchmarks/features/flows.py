@@ -1,0 +1,171 @@
+"""Scenarios of one shape: 64 callers enqueue a backlog, and then one runner drains it."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import asyncjobs
+
+from ..harness import Sample
+from ..work import CALLERS, call_rate, noop, tally
+from .scenario import Bench, Scenario, variants
+
+MEGABYTE = 1_000_000  # With its JSON, this is just under the limit of 1 MiB.
+
+
+@dataclass(frozen=True)
+class Flow:
+    """How a scenario differs from the plain one."""
+
+    jobs: int = 20_000
+    job: Callable[..., Any] = noop
+    argument: Callable[[], object] | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    using: Callable[[int], dict[str, Any]] | None = None
+    tasks: int = 1
+    due_after: float = 0
+    behind: str | None = None
+    modules: tuple[str, ...] = ()
+
+
+@dataclass
+class Line:
+    product: str
+    quantity: int
+    price: float
+
+
+@dataclass
+class Order:
+    customer: str
+    lines: list[Line]
+
+
+def _lines(size: int) -> list[dict[str, Any]]:
+    """About that many bytes of JSON, in records of 50."""
+    return [
+        {"product": f"p{n:06}", "quantity": n % 9, "price": 9.5} for n in range(max(1, size // 52))
+    ]
+
+
+def _nested(size: int) -> dict[str, Any]:
+    return {"customer": "ada", "lines": _lines(size)}
+
+
+def _dataclass(size: int) -> Order:
+    return Order("ada", [Line(**line) for line in _lines(size)])
+
+
+def _model(size: int) -> object:
+    from pydantic import create_model
+
+    line: Any = create_model("Line", product=str, quantity=int, price=float)
+    return create_model("Order", customer=str, lines=list[line])(**_nested(size))
+
+
+def _taking(kind: type) -> Callable[..., Any]:
+    async def job(argument: object) -> None:
+        tally.mark()
+
+    job.__annotations__["argument"] = kind
+    return job
+
+
+def _returning(size: int) -> Callable[..., Any]:
+    async def job(number: int) -> str:
+        tally.mark()
+        return "x" * size
+
+    return job
+
+
+def _in_thread(number: int) -> None:
+    tally.mark()
+
+
+async def _failing(number: int) -> None:
+    tally.mark()
+    raise RuntimeError("this job always fails")
+
+
+async def _parked(number: int) -> None:
+    """The million's own task, which must not add to the count."""
+
+
+# Bytes, then how many jobs make a short run when they are flat text and when they are nested.
+SIZES = {"100b": (100, 10_000, 10_000), "10kb": (10_000, 3000, 500), "1mb": (MEGABYTE, 40, 8)}
+
+FLOWS = {"plain": Flow()}
+for label, (size, flat, nested) in SIZES.items():
+    FLOWS |= {
+        f"args-text-{label}": Flow(flat, argument=partial("x".__mul__, size)),
+        f"args-nested-{label}": Flow(nested, argument=partial(_nested, size)),
+        f"args-dataclass-{label}": Flow(nested, argument=partial(_dataclass, size)),
+        f"args-pydantic-{label}": Flow(
+            nested, argument=partial(_model, size), modules=("pydantic",)
+        ),
+        f"result-{label}": Flow(flat, _returning(size)),
+    }
+FLOWS |= {
+    "threads": Flow(3000, _in_thread),
+    "keys": Flow(options={"unique": True}),
+    "concurrency-limit": Flow(10_000, options={"concurrency": 50}),
+    "rate-limit": Flow(10_000, options={"rate_limit": (100_000, 1)}),
+    "priorities": Flow(10_000, using=lambda number: {"priority": number % 10}),
+    "delays": Flow(10_000, using=lambda number: {"delay": (1 + number % 100) / 500}, due_after=0.2),
+    "all-failing": Flow(3000, _failing, options={"max_attempts": 1}),
+    "all-retrying": Flow(3000, _failing, options={"backoff": 60}),
+    "tasks-100": Flow(tasks=100),
+    "tasks-1000": Flow(tasks=1000),
+    **{f"million-{why}": Flow(behind=why) for why in ("paused", "limited", "delayed")},
+}
+
+
+async def _run(database: str, name: str, count: int, seconds: float) -> Sample:
+    flow = FLOWS[name]
+    logging.basicConfig(filename=os.devnull)  # Tracebacks are formatted, as they are in real use.
+    jobs = asyncjobs.JobQueue(database)
+    argument = flow.argument() if flow.argument else None
+    job = flow.job if argument is None else _taking(type(argument))
+    tasks = [jobs.task(name=f"flow_{n}", **flow.options)(job) for n in range(flow.tasks)]
+    if flow.behind:
+        jobs.task(name="work", rate_limit=(1, 3600) if flow.behind == "limited" else None)(_parked)
+
+    def enqueue(number: int) -> Any:
+        task = tasks[number % flow.tasks]
+        if flow.using:
+            task = task.using(**flow.using(number))
+        return task.enqueue(number if argument is None else argument)
+
+    async with jobs:
+        if flow.behind == "paused":
+            await jobs.disable("work")
+        enqueue_rate = await call_rate(enqueue, CALLERS, seconds, count)
+        await asyncio.sleep(flow.due_after)
+        began = time.monotonic()
+        await jobs.run(max_jobs=tally.enqueued, max_time=seconds, wait=True)
+        drain_rate = tally.ran / (time.monotonic() - began)
+        if flow.behind == "paused":
+            await jobs.reenable("+work")
+    return {"enqueued/s": enqueue_rate, "jobs/s": drain_rate}
+
+
+def _measure(name: str, bench: Bench) -> Sample:
+    flow = FLOWS[name]
+    sizes = bench.size(flow.jobs), max(0.3, 1.5 * bench.scale)
+    if not flow.behind:
+        return bench.alone(_run, name, *sizes)
+    database = bench.million(delay=86400 if flow.behind == "delayed" else 0)
+    with bench.child() as child:
+        return child.call(_run, database, name, *sizes)
+
+
+SCENARIOS = {
+    name: Scenario(partial(_measure, name), None if name == "plain" else "plain", flow.modules)
+    for name, flow in FLOWS.items()
+} | variants("plain", partial(_measure, "plain"))

@@ -1,0 +1,139 @@
+"""asyncjobs beside other queues, on the same event loop and with the same job.
+
+The job does nothing, and counts only once it ran. The peers are the extra "peers"; PostgreSQL
+and Redis are started for the run from the system's packages. All rates are per second.
+"""
+
+import argparse
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from ..harness import (
+    Case,
+    Row,
+    Sample,
+    add_common_arguments,
+    attempt,
+    choose,
+    interleave,
+    not_installed,
+    progress,
+)
+from ..report import Target, print_rows, publish, ratio
+from ..servers import Redis, redis_available
+from ..stores import Stores, postgres_missing
+from . import trials
+from .entrants import ENTRANTS, Entrant
+
+Trial = Callable[[Entrant, str, float], Sample]
+
+TRIALS: dict[str, Trial] = {"enqueue": trials.enqueue, "drain": trials.drain, "pages": trials.pages}
+
+ON_SQLITE = ("huey", "cairnq")
+SYNCING = (*ON_SQLITE, "pgqueuer")
+RATIOS = [
+    ("64 callers ÷ best SQLite peer", "sqlite", "64 callers/s", ON_SQLITE, 10),
+    ("drain ÷ best SQLite peer", "sqlite", "drain/s", ON_SQLITE, 10),
+    ("pages ÷ best peer on any store", "sqlite", "pages/s", (*SYNCING, "taskiq"), 3),
+    ("pages ÷ bare aiohttp", "sqlite", "pages/s", ("aiohttp",), 0.45),
+    ("1 caller ÷ best peer that syncs", "sqlite", "1 caller/s", SYNCING, 1),
+    ("bulk ÷ best peer that syncs", "sqlite", "bulk/s", SYNCING, 2),
+    ("64 callers ÷ PgQueuer", "postgres", "64 callers/s", ("pgqueuer",), 5),
+    ("drain ÷ PgQueuer", "postgres", "drain/s", ("pgqueuer",), 2),
+]
+RESCUE_SECONDS = {"sqlite": 2, "postgres": 15}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_common_arguments(parser, 3, *ENTRANTS, *TRIALS, "kill")
+
+
+def _missing(entrant: Entrant) -> str:
+    if entrant.store == "postgres" and (missing := postgres_missing()):
+        return missing
+    if entrant.store == "redis" and not redis_available():
+        return "needs Redis: apt-get install redis-server"
+    return not_installed(*entrant.modules)
+
+
+class _Arena(ExitStack):
+    """Gives each trial an empty store of the kind that its entrant needs."""
+
+    def __init__(self, entrants: Mapping[str, Entrant], scale: float) -> None:
+        super().__init__()
+        self._entrants, self._scale = entrants, scale
+        kinds = {entrant.store for entrant in entrants.values()} & {"sqlite", "postgres"}
+        self._stores = {kind: self.enter_context(Stores(kind)) for kind in kinds}
+        self.versions: dict[str, str] = {}
+
+    @contextmanager
+    def _location(self, entrant: Entrant) -> Iterator[str]:
+        if entrant.store is None:
+            yield ""
+        elif entrant.store == "redis":
+            with Redis() as redis:
+                self.versions["redis"] = redis.version
+                yield redis.url
+        else:
+            with self._stores[entrant.store].fresh() as database:
+                self.versions |= self._stores[entrant.store].versions
+                yield database
+
+    def run(self, trial: Trial, name: str) -> Sample:
+        with self._location(self._entrants[name]) as location:
+            return trial(self._entrants[name], location, self._scale)
+
+    def rescue_all(self, rows: Mapping[str, Row]) -> None:
+        """Run the kill trials once and together, since they are nearly all waiting."""
+        progress(f"kill -9, then waiting up to {trials.RESCUE_WAIT * self._scale:g} s")
+        with ExitStack() as locations, ThreadPoolExecutor(len(ENTRANTS)) as pool:
+            for name, entrant in self._entrants.items():
+                if entrant.store:
+                    location = locations.enter_context(self._location(entrant))
+                    case = Case(name, partial(trials.rescue, entrant, location, self._scale))
+                    pool.submit(attempt, case, rows[name])
+        progress("")
+
+
+def _targets(rows: Mapping[str, Row]) -> Iterator[Target]:
+    def median(name: str, metric: str) -> float | None:
+        return rows.get(name, Row()).median(metric)
+
+    for title, store, metric, rivals, bound in RATIOS:
+        rates = [median(rival, metric) for rival in rivals]
+        # With a rival missing, the best of the others would flatter us.
+        best = None if None in rates else max(rate or 0 for rate in rates)
+        yield Target(f"{store}: {title}", ratio(median(f"asyncjobs-{store}", metric), best), bound)
+    for store, bound in RESCUE_SECONDS.items():
+        seconds = median(f"asyncjobs-{store}", "kill -9 s")
+        yield Target(f"{store}: seconds from kill -9 to running", seconds, bound, at_most=True)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    names, chosen = choose(arguments.only, ENTRANTS, [*TRIALS, "kill"])
+    left_out = {name: missing for name in names if (missing := _missing(ENTRANTS[name]))}
+    entrants = {name: ENTRANTS[name] for name in names if name not in left_out}
+    with _Arena(entrants, arguments.scale) as arena:
+        cases = [
+            Case(name, partial(arena.run, trial, name))
+            for title, trial in TRIALS.items()
+            for name, entrant in entrants.items()
+            if title in chosen and (entrant.store or title == "pages")
+        ]
+        rows = {name: Row() for name in entrants} | interleave(cases, arguments.repeats)
+        if "kill" in chosen:
+            arena.rescue_all(rows)
+    durability = {
+        name: f"{each.store or 'memory'}, {each.durability}" for name, each in entrants.items()
+    }
+    print_rows("queue", rows, durability=durability)
+    return publish(
+        "peers",
+        arguments,
+        rows,
+        targets=list(_targets(rows)),
+        left_out=left_out,
+        servers=arena.versions,
+    )

@@ -1,0 +1,110 @@
+"""Databases to measure on: empty or with a backlog, on SQLite or PostgreSQL."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from .harness import Refused, not_installed, progress
+from .processes import Child
+from .servers import Postgres, postgres_available
+from .work import enqueue_numbers, queue_of
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """Jobs of the task "work" that are stored before a measurement begins."""
+
+    jobs: int
+    delay: float = 0
+
+
+def add_store_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--store", type=str.lower, choices=["sqlite", "postgres"], default="sqlite")
+
+
+def postgres_missing() -> str:
+    """Say what PostgreSQL still needs here, or return nothing."""
+    if not postgres_available():
+        return "needs PostgreSQL's server: apt-get install postgresql"
+    return not_installed("asyncpg")
+
+
+async def _fill(database: str, backlog: Backlog) -> None:
+    jobs, task = queue_of(database)
+    async with jobs:
+        await enqueue_numbers(task.using(delay=backlog.delay), backlog.jobs)
+
+
+class Stores(ExitStack):
+    """Makes databases of one kind, and removes them all at the end of its `with` block."""
+
+    def __init__(self, kind: str, environment: dict[str, str] | None = None) -> None:
+        super().__init__()
+        if kind == "postgres" and (missing := postgres_missing()):
+            raise Refused(missing)
+        self.kind = kind
+        self.environment = environment or {}
+        self.versions: dict[str, str] = {}
+        self._shared: dict[Backlog, str] = {}
+
+    @cached_property
+    def _postgres(self) -> Postgres:
+        server = Postgres()
+        server.environment.update(self.environment)
+        self.enter_context(server)
+        self.versions["postgresql"] = server.query("SHOW server_version")
+        return server
+
+    @cached_property
+    def on_slow_disk(self) -> "Stores":
+        """The same kind of store, for processes started with its `environment`."""
+        folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        folder.chmod(0o755)  # PostgreSQL may run as another user.
+        library, source = folder / "slow_disk.so", Path(__file__).with_name("slow_disk.c")
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+        return self.enter_context(Stores(self.kind, {"LD_PRELOAD": str(library)}))
+
+    def shared(self, backlog: Backlog) -> str:
+        """The one database with this backlog: filled at first use, and kept as it is left."""
+        if backlog not in self._shared:
+            progress(f"storing {backlog.jobs:,} jobs")
+            database = self.enter_context(self.fresh())
+            with Child() as child:
+                child.begin(_fill, database, backlog)
+                child.finish(timeout=None)
+            self._shared[backlog] = database
+        return self._shared[backlog]
+
+    @contextmanager
+    def fresh(self, backlog: Backlog | None = None) -> Iterator[str]:
+        """A database of the block's own: empty, or a copy of the one with this backlog."""
+        original = self.shared(backlog) if backlog else None
+        if self.kind == "postgres":
+            name = original.rpartition("/")[2] if original else "template1"
+            url = self._postgres.create_database(template=name)
+            try:
+                yield url
+            finally:  # Left in place, it would be vacuumed during someone else's turn.
+                self._postgres.query(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+            return
+        with tempfile.TemporaryDirectory(prefix="asyncjobs-benchmark-") as folder:
+            path = Path(folder, "jobs.db")
+            if original:
+                shutil.copyfile(original, path)
+                with path.open("rb+") as copy:  # Or the first checkpoint would pay for the copy.
+                    os.fsync(copy)
+            yield str(path)
+
+    def megabytes(self, database: str) -> float:
+        """The database's size on disk, with SQLite's write-ahead log."""
+        if self.kind == "postgres":
+            name = database.rpartition("/")[2]
+            return int(self._postgres.query(f"SELECT pg_database_size('{name}')")) / 1e6
+        return sum(file.stat().st_size for file in Path(database).parent.glob("jobs.db*")) / 1e6
