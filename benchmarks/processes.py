@@ -91,6 +91,9 @@ async def _leave() -> None:
 
 def _child_main(pipe: Connection, loop: LoopFactory | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle.
+    # Until a process has freed one large block, glibc maps new memory for each of asyncio's socket
+    # reads, which costs a third of the page rate. A server that has been up a while is past that.
+    bytes(2**20)
     with asyncio.Runner(loop_factory=loop) as runner:
         runner.run(_obey(pipe))
 
