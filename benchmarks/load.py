@@ -81,7 +81,7 @@ class _Connection(asyncio.BufferedProtocol):
         self.transport = transport
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._run.failure = self._run.failure or "the server closed a kept-alive connection"
+        self._run.closed = True
 
     def ask(self, due: float) -> None:
         self.due = due
@@ -95,7 +95,7 @@ class _Connection(asyncio.BufferedProtocol):
         if self.due is None or not _is_whole(response):
             return
         if response[9:12] >= b"400":
-            self._run.failure = f"the page answered with status {response[9:12].decode()}"
+            self._run.error_status = int(response[9:12])
         due, self.due, self._response = self.due, None, b""
         self._run.answered(self, due)
 
@@ -103,7 +103,8 @@ class _Connection(asyncio.BufferedProtocol):
 class _Run:
     def __init__(self, port: int, load: Load, start: float) -> None:
         self.request = f"GET {load.path} HTTP/1.1\r\nHost: {LOOPBACK}:{port}\r\n\r\n".encode()
-        self.failure = ""
+        self.error_status = 0
+        self.closed = False
         self.connections: list[_Connection] = []
         self._load, self._start, self._end = load, start, start + load.seconds
         self._idle: deque[_Connection] = deque()
@@ -170,7 +171,7 @@ async def generate(port: int, load: Load, start: float) -> Sample:
     """Send load at once, and measure it from `start`, a time of the monotonic clock.
 
     Latency counts from when each request was due, not from when it could be sent.
-    Raises RuntimeError if a page was an error or a connection was closed.
+    Raises Refused after a 4xx answer, and RuntimeError after a 5xx or a closed connection.
     """
     run = _Run(port, load, start)
     loop = asyncio.get_running_loop()
@@ -179,8 +180,11 @@ async def generate(port: int, load: Load, start: float) -> Sample:
             _, connection = await loop.create_connection(lambda: _Connection(run), LOOPBACK, port)
             run.connections.append(connection)
         sample = await (run.saturate() if load.rate is None else run.keep_timetable(load.rate))
-        if run.failure:
-            raise RuntimeError(run.failure)
+        if run.error_status:
+            error = Refused if run.error_status < 500 else RuntimeError
+            raise error(f"GET {load.path} was answered with status {run.error_status}")
+        if run.closed:
+            raise RuntimeError("the server closed a kept-alive connection")
         return sample
     finally:
         for connection in run.connections:

@@ -27,7 +27,7 @@ def aiohttp_app(enqueue: Enqueue | None) -> web.Application:
     async def page(request: web.Request) -> web.Response:
         if enqueue:
             await enqueue(1)
-            tally.enqueued += 1
+            tally.mark_enqueue()
         return web.Response(body=PAGE, content_type="text/html")
 
     app = web.Application()
@@ -45,7 +45,7 @@ def _asgi_app(enqueue: Enqueue | None) -> Any:
             return
         if enqueue:
             await enqueue(1)
-            tally.enqueued += 1
+            tally.mark_enqueue()
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": PAGE})
 
@@ -145,10 +145,11 @@ def completed_pages(server: Child, worker: Child, port: int, load: Load) -> Samp
     A worker that fell behind gets as long again to catch up, and the time that it takes counts.
     """
     with Child() as generator:
-        start = time.monotonic()
+        start = time.monotonic() + WARM_UP
         generator.begin(generate, port, load, start)
         sample: Sample = generator.finish(timeout=90 + load.seconds)
-    if enqueued := server.call(read_tally).enqueued:
-        done = wait_for_jobs(lambda: worker.call(read_tally), enqueued, load.seconds)
-        sample["pages/s"] = done.ran / max(load.seconds, done.last_ran_at - start)
+    if (served := server.call(read_tally)).enqueued:
+        done = wait_for_jobs(lambda: worker.call(read_tally), served.enqueued, load.seconds)
+        ended_at = max(start + load.seconds, done.last_ran_at)
+        sample["pages/s"] = done.ran / (ended_at - served.first_enqueued_at)
     return sample

@@ -9,6 +9,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from .load import UNANSWERED
 from .report import figure as as_text
 from .sweep import RATES
 
@@ -58,32 +59,44 @@ def _sweep_panel(axes: Any, values: dict[str, float], job: str) -> None:
     axes.grid(axis="y")
 
 
+def _mark_overload(axes: Any, document: Document, metric: str, job: str) -> None:
+    for name, value in _medians(document, metric).items():
+        kind, *_, rate = name.split()
+        if kind == job and rate in RATES and UNANSWERED in document["rows"][name]["notes"]:
+            axes.plot(RATES.index(rate), value, "o", ms=11, mfc="none", mec=GREY, label=UNANSWERED)
+
+
 def _sweep(document: Document) -> Figure:
     jobs = [job for job in JOBS if any(name.startswith(job) for name in document["rows"])]
     pages = f"{document['options']['page_rate']:g} pages a second"
     labels = {
         "jobs/s": "Jobs a second\nat full load",
         "pages/s": "Pages a second\nat full load",
+        "p50 ms": f"Page p50 in ms\nat {pages}",
         "p99 ms": f"Page p99 in ms\nat {pages}",
     }
-    figure = Figure(figsize=(max(7, 4 * len(jobs)), 8.5))
+    figure = Figure(figsize=(max(7, 4 * len(jobs)), 10))
     grid = figure.subplots(len(labels), len(jobs), sharex=True, squeeze=False)
     for panels, (metric, label) in zip(grid, labels.items(), strict=True):
         for axes, job in zip(panels, jobs, strict=True):
-            _sweep_panel(axes, _medians(document, metric), job)
-            if metric == "p99 ms":
-                axes.set(yscale="log", xlabel="Run rate, in jobs a page")
+            if metric != "jobs/s":
                 axes.sharey(panels[0])
+            _sweep_panel(axes, _medians(document, metric), job)
+            if metric.endswith("ms"):
+                _mark_overload(axes, document, metric, job)
+                axes.set_yscale("log")
                 axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
                 axes.yaxis.set_minor_formatter(NullFormatter())
             else:
-                axes.set_ylim(bottom=0)
+                axes.update_datalim([(0, 0)])
             axes.yaxis.set_major_formatter(PLAIN_NUMBERS)
         panels[0].set_ylabel(label)
-    for axes, job in zip(grid[0], jobs, strict=True):
-        axes.set_title(JOBS[job])
+    for top, bottom, job in zip(grid[0], grid[-1], jobs, strict=True):
+        top.set_title(JOBS[job])
+        bottom.set_xlabel("Run rate, in jobs a page")
     figure.align_ylabels()
-    figure.legend(*grid[1][0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
+    lines = {line.get_label(): line for axes in grid.flat for line in axes.lines}
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=2 * len(jobs) + 1)
     return figure
 
 

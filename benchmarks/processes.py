@@ -1,6 +1,7 @@
 """Fresh processes to measure in, each with an event loop that runs what its parent sends."""
 
 import asyncio
+import gc
 import multiprocessing
 import os
 import signal
@@ -94,6 +95,7 @@ def _child_main(pipe: Connection, loop: LoopFactory | None) -> None:
     # Until a process has freed one large block, glibc maps new memory for each of asyncio's socket
     # reads, which costs a third of the page rate. A server that has been up a while is past that.
     bytes(2**20)
+    gc.collect()  # The first collection after a fork copies every page that it touches.
     with asyncio.Runner(loop_factory=loop) as runner:
         runner.run(_obey(pipe))
 

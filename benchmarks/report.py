@@ -48,6 +48,8 @@ def ratio(value: float | None, baseline: float | None) -> float | None:
 def figure(value: float | None) -> str:
     if value is None:
         return "-"
+    if abs(value) < 0.1:
+        return f"{value:.2g}"
     return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f}"
 
 

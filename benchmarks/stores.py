@@ -74,7 +74,7 @@ class Stores(ExitStack):
     def shared(self, backlog: Backlog) -> str:
         """The one database with this backlog: filled at first use, and kept as it is left."""
         if backlog not in self._shared:
-            progress(f"storing {backlog.jobs:,} jobs")
+            progress(f"storing a backlog of {backlog.jobs:,}")
             database = self.enter_context(self.fresh())
             with Child() as child:
                 child.begin(_fill, database, backlog)

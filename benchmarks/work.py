@@ -24,6 +24,12 @@ class Tally:
     first_ran_at: float = 0
     last_ran_at: float = 0
     enqueued: int = 0
+    first_enqueued_at: float = 0
+
+    def mark_enqueue(self) -> None:
+        self.enqueued += 1
+        if self.enqueued == 1:
+            self.first_enqueued_at = time.monotonic()
 
     def mark(self) -> None:
         self.ran += 1
@@ -83,7 +89,7 @@ async def call_rate(
     async def caller() -> None:
         while (number := next(numbers)) < most and time.monotonic() < began + seconds:
             await call(number)
-            tally.enqueued += 1
+            tally.mark_enqueue()
 
     before = tally.enqueued
     await asyncio.gather(*(caller() for _ in range(callers)))

@@ -72,9 +72,9 @@ def _lines(rows: Mapping[str, Row]) -> Iterator[list[str]]:
 def _targets(rows: Mapping[str, Row]) -> Iterator[Target]:
     for bounds in (LEAST_RATIO, MOST_ABOVE_BASELINE, LEAST, MOST):
         for (name, metric), bound in bounds.items():
-            if name not in rows:
-                continue
             title, baseline = f"{name}: {metric}", SCENARIOS[name].baseline
+            if name not in rows or (baseline and baseline not in rows):
+                continue
             value, base = _with_baseline(rows, name, metric)
             if bounds is LEAST_RATIO:
                 yield Target(f"{title} ÷ {baseline}", ratio(value, base), bound)

@@ -47,9 +47,9 @@ class Order:
 
 
 def _lines(size: int) -> list[dict[str, Any]]:
-    """About that many bytes of JSON, in records of 50."""
+    """Records that take up to that many bytes of JSON, with the tags of their classes."""
     return [
-        {"product": f"p{n:06}", "quantity": n % 9, "price": 9.5} for n in range(max(1, size // 52))
+        {"product": f"p{n:06}", "quantity": n % 9, "price": 9.5} for n in range(max(1, size // 70))
     ]
 
 
