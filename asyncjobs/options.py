@@ -1,7 +1,7 @@
 """Checks for what users pass as options. Each error names the option, the value and the fix."""
 
 import reprlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import timedelta
 
 from .errors import InvalidType, InvalidValue, did_you_mean
@@ -56,3 +56,18 @@ def choice(option: str, value: object, choices: Collection[str]) -> str:
         listed = "one of " + ", ".join(choices)
         raise InvalidValue(expected(option, listed, value) + did_you_mean(word, choices))
     return word
+
+
+def callable_or_none(option: str, value: object, what: str) -> None:
+    if value is not None and not callable(value):
+        raise InvalidType(expected(option, what, value))
+
+
+def refuse_unknown(call: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a misspelled option, which Python would report without the nearest spelling."""
+    for name in given:
+        if name not in known:
+            raise InvalidType(
+                f"{call} has no option {name!r}{did_you_mean(name, known)}; "
+                f"it takes {', '.join(known)}"
+            )

@@ -1,0 +1,194 @@
+"""The records that cross layers.
+
+Times and durations here are whole microseconds, since the Unix epoch for times. Records on the
+hot path are named tuples, which are as immutable as frozen dataclasses and far cheaper to build.
+"""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from typing import Final, NamedTuple
+
+from . import options
+
+SECOND: Final = 1_000_000
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+QUEUED: Final = 0
+DELAYED: Final = 1
+RUNNING: Final = 2
+DONE: Final = 3
+FAILED: Final = 4
+CANCELLED: Final = 5
+STATES: Final = ("queued", "delayed", "running", "done", "failed", "cancelled")
+_STATE_SYNONYMS = {
+    "unclaimed": "queued",
+    "claimed": "running",
+    "active": "running",
+    "abandoned": "failed",
+    "canceled": "cancelled",
+}
+
+# What a live job is waiting for, beyond its turn.
+NOTHING: Final = 0
+ITS_CANCELLATION: Final = 1
+ITS_CHILDREN: Final = 2
+
+DEFAULT_DEADLINE: Final = 86400 * SECOND
+
+
+def state_code(name: object, option: str = "state") -> int:
+    """The stored form of a state as people type it, MediaWiki's words included."""
+    word = str(name).strip().lower()
+    return STATES.index(options.choice(option, _STATE_SYNONYMS.get(word, name), STATES))
+
+
+def micros(seconds: float) -> int:
+    return round(seconds * SECOND)
+
+
+def to_datetime(time: int) -> datetime:
+    return _EPOCH + time * _MICROSECOND
+
+
+def from_datetime(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+class NewJob(NamedTuple):
+    """A call to be stored. `run_at` and `delay` are resolved against the store's clock."""
+
+    task: int
+    arguments: str
+    priority: int
+    max_attempts: int
+    metadata: str | None = None
+    unique_key: str | None = None
+    delay: int = 0
+    run_at: int | None = None
+    children: "tuple[NewJob, ...] | None" = None
+    deadline: int = DEFAULT_DEADLINE
+
+
+class JobRow(NamedTuple):
+    """A stored job. Every text is ASCII JSON."""
+
+    id: int
+    task: int
+    state: int
+    priority: int
+    run_at: int
+    enqueued_at: int
+    max_attempts: int
+    # Empty until loaded when the arguments are large, and so stored apart.
+    arguments: str
+    metadata: str | None = None
+    unique_key: str | None = None
+    parent: int | None = None
+    children: int | None = None
+    awaits: int = NOTHING
+    attempt: int = 0
+    losses: int = 0
+    # Counts claims and is never refunded, so that it can fence outcomes.
+    claim: int = 0
+    runner: int | None = None
+    started_at: int | None = None
+    finished_at: int | None = None
+    successor: int | None = None
+    progress: float | None = None
+    checkpoint: str | None = None
+    history: str | None = None
+    result: str | None = None
+
+
+class Ending(StrEnum):
+    """How an attempt ended."""
+
+    DONE = "done"
+    ERROR = "error"
+    FAILED = "failed"
+    SNOOZED = "snoozed"
+    WAITING = "waiting"
+    CANCELLED = "cancelled"
+    INTERRUPTED = "interrupted"
+    UNSTARTED = "unstarted"
+    LOST = "lost"
+
+
+class Outcome(NamedTuple):
+    """What the holder of a claim reports. `job` is the row as it was claimed."""
+
+    job: JobRow
+    ending: Ending
+    result: str | None = None
+    error: str | None = None
+    traceback: str | None = None
+    delay: int = 0
+    # With `Ending.WAITING`: the child to store and wait for, and what to resume from.
+    child: NewJob | None = None
+    checkpoint: str | None = None
+
+
+class TaskRow(NamedTuple):
+    """A stored task: what was last registered for it, and what operators and schedules set."""
+
+    id: int
+    handle: str
+    timeout: int | None = None
+    concurrency: int | None = None
+    rate_count: int | None = None
+    rate_window: int | None = None
+    manual: int = 0
+    schedule: str | None = None
+    verdict: str = "rescue"
+    logging: str = "none"
+    disabled: int = 0
+    last_tick: int | None = None
+    next_tick: int | None = None
+    scheduled_job: int | None = None
+
+
+class RunnerRow(NamedTuple):
+    """A registered runner. `seen_at` and `seen_steady` are when its event loop last reported."""
+
+    id: int
+    host: str
+    pid: int
+    # The store's own evidence of life: see `Store.place`.
+    place: str
+    started_at: int
+    seen_at: int
+    seen_steady: int
+    report: str
+
+
+@dataclass(frozen=True)
+class RunnerReport:
+    """What a runner says of itself, so that `doctor` can explain a wait from any shell."""
+
+    # `loop`, `internal` or `sync` inside an app; otherwise `run` or `serve`.
+    mode: str = "run"
+    # Jobs for each page, or `None` when it runs whatever is ready.
+    run_rate: float | None = None
+    max_wait: float | None = None
+    # Why the internal connection is down.
+    outage: str | None = None
+    tasks: list[int] = field(default_factory=list)
+    concurrency: int = 0
+    threads: int = 0
+    # Pages that earned credit and jobs that the process enqueued, in about the last minute.
+    pages: int = 0
+    enqueued: int = 0
+    # The longest that each task held the event loop lately, in seconds, by handle.
+    blockers: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class JobFilter:
+    """Which jobs a listing or a bulk change covers. `None` does not narrow."""
+
+    ids: tuple[int, ...] | None = None
+    task: int | None = None
+    states: tuple[int, ...] | None = None
+    parent: int | None = None

@@ -1,0 +1,119 @@
+"""What a database must provide to be a store: transactions, a clock, news and liveness."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Concatenate, ParamSpec
+
+from ..errors import StoreError
+from ..model import RunnerRow
+from .sql import Operation, T, Transaction, Work
+from .writer import Writer
+
+P = ParamSpec("P")
+
+# How many seconds a write waits for a database that is locked or away.
+PATIENCE = 5.0
+
+
+class Store(ABC):
+    """An open database. It belongs to the event loop that made it.
+
+    Trouble with the database itself is raised as `StoreError`, in bounded time.
+    """
+
+    # How to speak of this database. It never holds a password.
+    name: str
+    # Signs internal requests.
+    secret: str
+
+    def __init__(self) -> None:
+        self.writer = Writer(self._commit, self._after_commit)
+        # Added to the clock, so that tests can move time.
+        self.clock_offset = 0
+        # Called when any process may have changed something, a little later and merged.
+        self.on_news: list[Callable[[], None]] = []
+        # Called after each commit of this process.
+        self.on_commit: list[Callable[[], None]] = []
+
+    def read(
+        self,
+        operation: Callable[Concatenate[Transaction, P], Operation[T]],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Awaitable[T]:
+        """Run an operation on one snapshot, beside the writer and without holding it up."""
+        return self._read(lambda tx: operation(tx, *args, **kwargs))
+
+    def write(
+        self,
+        operation: Callable[Concatenate[Transaction, P], Operation[T]],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Awaitable[T]:
+        """Run an operation in the next commit. Cancelling the wait does not withdraw it."""
+        return self.writer.write(lambda tx: operation(tx, *args, **kwargs))
+
+    @abstractmethod
+    async def open(self, *, create: bool) -> None:
+        """Connect and check the format, after creating the tables if `create` allows."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Let go of everything, also after `open` failed."""
+
+    @abstractmethod
+    def clock(self) -> int:
+        """The store's time, as well as it is known without asking."""
+
+    @abstractmethod
+    async def write_on(self, connection: object, work: Work[T]) -> T:
+        """Run `work`, whole or not at all, inside the transaction of the app's own connection."""
+
+    @abstractmethod
+    def watch(self) -> None:
+        """Start calling `on_news`. A process that only enqueues never pays for that."""
+
+    @abstractmethod
+    async def join(self, runner: int, cut_off: Callable[[bool], None]) -> None:
+        """Show that `runner` is alive until `leave`, whatever the event loop does.
+
+        `cut_off(True)` is called before others may take it for dead, and `cut_off(False)` when
+        they no longer will.
+        """
+
+    @abstractmethod
+    async def place(self, runner: int) -> str:
+        """What to store in a joined runner's row for `dead_runners` to read."""
+
+    @abstractmethod
+    async def leave(self, runner: int) -> None:
+        """Stop showing that `runner` is alive."""
+
+    @abstractmethod
+    async def dead_runners(
+        self, runners: Sequence[RunnerRow], silences: Mapping[int, int]
+    ) -> Collection[int]:
+        """Which of these runners are certainly dead. `silences` are those of their loops."""
+
+    @abstractmethod
+    async def _read(self, work: Work[T]) -> T: ...
+
+    @abstractmethod
+    async def _commit(self, work: Work[T]) -> T:
+        """Run `work` in one durable transaction. Only the writer calls this, one at a time."""
+
+    def _announce(self) -> None:
+        for listener in self.on_news:
+            listener()
+
+    def _after_commit(self) -> None:
+        for listener in self.on_commit:
+            listener()
+
+    def _no_queue_here(self) -> StoreError:
+        return StoreError(
+            f"{self.name} holds no asyncjobs queue. Check the name, or start the app once "
+            "to create it."
+        )

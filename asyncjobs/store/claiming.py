@@ -1,0 +1,206 @@
+"""Choosing the jobs that a runner gets: higher priority first, then oldest, within every limit."""
+
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from ..model import QUEUED, RUNNING, JobRow
+from ..transitions import SUSPECT_LOSSES
+from . import backlog, limits, rows
+from .limits import Terms
+from .sql import Change, Operation, Query, Transaction
+
+_NO_TWIN_RUNS = f"""AND (job.unique_key IS NULL OR (
+    SELECT id FROM asyncjobs_jobs AS twin
+    WHERE twin.state = {RUNNING} AND twin.task = job.task AND twin.unique_key = job.unique_key
+) IS NULL)"""
+_NOT_HELD = " AND NOT (+job.id IN :held OR coalesce(job.parent, 0) IN :held)"
+_NO_SUSPECT = f" AND job.losses < {SUSPECT_LOSSES}"
+
+_AS_CLAIMED = {
+    "state": str(RUNNING),
+    "attempt": "attempt + 1",
+    "claim": "claim + 1",
+    "runner": ":runner",
+    "started_at": ":now",
+}
+_SELECT_AS_CLAIMED = "SELECT {} FROM asyncjobs_jobs".format(
+    ", ".join(_AS_CLAIMED.get(column, column) for column in JobRow._fields)
+)
+_CLAIM = "UPDATE asyncjobs_jobs SET {} WHERE id IN :ids".format(
+    ", ".join(f"{column} = {value}" for column, value in _AS_CLAIMED.items())
+)
+
+
+class Demand(NamedTuple):
+    """What a runner asks for."""
+
+    runner: int
+    tasks: Mapping[int, Terms]
+    slots: int
+    # What is left of each allowance that `Terms.pools` names.
+    pools: Mapping[str, int]
+    credit: int
+    # Jobs that someone waits for, which need no credit, and nor do their children.
+    awaited: list[int]
+    # One job that has been ready for this long needs no credit either.
+    max_wait: int | None
+    # Jobs that this process must not start yet, and nor their children.
+    held: list[int]
+    takes_suspect: bool
+
+
+class Claim(NamedTuple):
+    """What a runner gets."""
+
+    awaited: list[JobRow]
+    on_credit: list[JobRow]
+    overdue: list[JobRow]
+    # A limit or an allowance kept back jobs that may be ready.
+    limited: bool
+    # Asking again at once may give more.
+    more: bool
+    # How long until time alone may make another job claimable.
+    look_again_in: int | None
+
+
+def claim(tx: Transaction, demand: Demand) -> Operation[Claim]:
+    survey = yield from backlog.survey(tx)
+    tasks = {task: demand.tasks[task] for task in survey.tasks if task in demand.tasks}
+    room = yield from limits.room(tx, tasks)
+    picker = _Picker(tx, demand, tasks, room.jobs)
+    awaited = yield from picker.awaited()
+    on_credit = yield from picker.first(demand.credit)
+    overdue, next_overdue = yield from picker.overdue()
+    yield from limits.record_starts(tx, awaited + on_credit + overdue, room)
+    openings = [at for task, at in room.opens_at.items() if picker.room[task] <= 0]
+    times = [at for at in (survey.next_due, next_overdue, *openings) if at is not None]
+    look_again_in = min(times) - tx.now if times else None
+    return Claim(awaited, on_credit, overdue, picker.limited, picker.more, look_again_in)
+
+
+class _Picker:
+    """Claims jobs for one demand, keeping count of the room that is left."""
+
+    def __init__(
+        self, tx: Transaction, demand: Demand, tasks: Mapping[int, Terms], room: Mapping[int, int]
+    ) -> None:
+        self._tx = tx
+        self._demand = demand
+        self._slots = demand.slots
+        self._takes_suspect = demand.takes_suspect
+        # By task for its limits, and by name for the runner's pools.
+        self.room: dict[int | str, int] = {**demand.pools, **room}  # type: ignore[dict-item]
+        self.limited = False
+        self.more = False
+        # Tasks that draw on the same room are searched together.
+        self._lanes: dict[tuple[int | str, ...], list[int]] = {}
+        self._draws_on: dict[int, tuple[int | str, ...]] = {}
+        for task, terms in tasks.items():
+            draws_on: tuple[int | str, ...] = terms.pools
+            if task in room:
+                draws_on += (task,)
+            self._lanes.setdefault(draws_on, []).append(task)
+            self._draws_on[task] = draws_on
+
+    def awaited(self) -> Operation[list[JobRow]]:
+        taken: list[JobRow] = []
+        for column in ("id", "parent") if self._demand.awaited else ():
+            # Only `parent` has an index that the state narrows.
+            state = "state" if column == "parent" else "+state"
+            search = (
+                f"SELECT id FROM asyncjobs_jobs AS job WHERE {column} IN :awaited "
+                f"AND {state} = {QUEUED} AND +task IN :tasks {self._condition()} "
+                "LIMIT :limit FOR UPDATE SKIP LOCKED"
+            )
+            taken += yield from self._claim(self._slots, search, awaited=self._demand.awaited)
+        return taken
+
+    def first(self, count: int) -> Operation[list[JobRow]]:
+        return self._claim(count, None)
+
+    def overdue(self) -> Operation[tuple[list[JobRow], int | None]]:
+        """One job that has waited too long, or else when one will have."""
+        max_wait, now = self._demand.max_wait, self._tx.now
+        if max_wait is None or not self._draws_on:
+            return [], None
+        heads = yield from backlog.heads(self._tx, self._draws_on)
+        for head in sorted(heads, key=attrgetter("ready_since")):
+            # A queued job seems not to be due yet only when the clock was set back.
+            if now - max_wait < head.ready_since <= now:
+                return [], head.ready_since + max_wait
+            condition = " AND job.priority = :priority AND job.run_at <= :ready_by"
+            ready_by = max(now - max_wait, head.ready_since)
+            search = self._tx.first_ready(self._condition() + condition, 1)
+            taken = yield from self._claim(
+                1, search, only=head.task, priority=head.priority, ready_by=ready_by
+            )
+            if taken:
+                return taken, None
+        # The overdue jobs are all kept back, and may hide others that will be overdue.
+        return [], now + max_wait if heads else None
+
+    def _condition(self) -> str:
+        return (
+            _NO_TWIN_RUNS
+            + (_NOT_HELD if self._demand.held else "")
+            + ("" if self._takes_suspect else _NO_SUSPECT)
+        )
+
+    def _claim(
+        self, count: int, search: str | None, only: int | None = None, **parameters: Any
+    ) -> Operation[list[JobRow]]:
+        count = min(count, self._slots)
+        if count <= 0:
+            return []
+        now, runner = self._tx.now, self._demand.runner
+        candidates: list[JobRow] = []
+        lanes = self._lanes if only is None else {self._draws_on[only]: [only]}
+        for draws_on, tasks in lanes.items():
+            limit = min([count, *(self.room[name] for name in draws_on)])
+            found = []
+            if limit > 0:
+                ids = search or self._tx.first_ready(self._condition(), len(tasks))
+                found = yield Query(
+                    f"{_SELECT_AS_CLAIMED} WHERE id IN ({ids})",
+                    tasks=tasks,
+                    limit=limit,
+                    held=self._demand.held,
+                    runner=runner,
+                    now=now,
+                    **parameters,
+                )
+            self.limited |= len(found) >= limit < count
+            candidates += map(JobRow._make, found)
+        candidates.sort(key=lambda job: (-job.priority, job.run_at, job.id))
+        taken = self._admit(candidates, count)
+        if taken:
+            yield Change(_CLAIM, ids=[job.id for job in taken], runner=runner, now=now)
+            self._slots -= len(taken)
+        return (yield from rows.with_arguments(taken))
+
+    def _admit(self, candidates: Sequence[JobRow], count: int) -> list[JobRow]:
+        """The first `count` candidates that can run beside one another."""
+        taken: list[JobRow] = []
+        keys: set[tuple[int, str]] = set()
+        room = self.room
+        for job in candidates:
+            draws_on, key = self._draws_on[job.task], job.unique_key
+            suspect = job.losses >= SUSPECT_LOSSES
+            if draws_on or key or suspect:
+                if (
+                    any(room[name] <= 0 for name in draws_on)
+                    or (job.task, key) in keys
+                    or (suspect and not self._takes_suspect)
+                ):
+                    self.more = True
+                    continue
+                for name in draws_on:
+                    room[name] -= 1
+                if key:
+                    keys.add((job.task, key))
+                self._takes_suspect &= not suspect
+            taken.append(job)
+            if len(taken) == count:
+                break
+        return taken

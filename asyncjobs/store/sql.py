@@ -1,0 +1,95 @@
+"""How queue operations are written once for every database.
+
+An operation is a generator that yields statements and is sent their answers. It does no I/O, so
+SQLite can run a whole transaction in one thread hop and PostgreSQL can await each statement. An
+operation may be run again after a conflict, so it changes nothing but the database.
+
+Statements are in the SQL that both databases share, with these conventions:
+
+- `:name` is a parameter. A list follows `IN`, and `Rows` stands where a table would.
+- `FOR UPDATE` and `FOR UPDATE SKIP LOCKED` are dropped where writers take turns anyway.
+- States are literals, because a bound state cannot use a partial index.
+- `+column` keeps a planner from choosing that column's index.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# Rows per statement. It bounds memory, and how long the interpreter's lock is held at a time.
+CHUNK = 2000
+
+
+class Rows:
+    """A table as a parameter, given by column. It has at least one row."""
+
+    __slots__ = ("columns",)
+
+    def __init__(self, /, **columns: Sequence[Any]) -> None:
+        self.columns = columns
+
+
+class Statement:
+    """SQL with its parameters. `bulky` says that its rows hold large texts."""
+
+    __slots__ = ("bulky", "parameters", "sql")
+
+    def __init__(self, sql: str, /, *, bulky: bool = False, **parameters: Any) -> None:
+        self.sql = sql
+        self.parameters = parameters
+        self.bulky = bulky
+
+
+class Query(Statement):
+    """Answered with a list of rows, each a sequence."""
+
+    __slots__ = ()
+
+
+class Change(Statement):
+    """Answered with the number of rows changed."""
+
+    __slots__ = ()
+
+
+class Insert(Statement):
+    """An `INSERT` into the jobs table, answered with the new ids in the order of its rows."""
+
+    __slots__ = ()
+
+
+Operation = Generator[Statement, Any, T]
+
+
+class Transaction(ABC):
+    """What an operation may ask of its database, beyond shared SQL."""
+
+    # The store's clock when the transaction began.
+    now: int
+    # The same moment on a clock that is never set, for measuring a runner's silence.
+    steady: int
+
+    @abstractmethod
+    def take_turn(self) -> Operation[None]:
+        """Wait until no other transaction that took a turn is open.
+
+        Operations that decide from more than the rows they lock call this first: keys, limits,
+        batches, schedules and operators' changes. Plain jobs never do.
+        """
+
+    @abstractmethod
+    def first_ready(self, condition: str, task_count: int) -> str:
+        """SQL for the ids of the first `:limit` queued jobs of `:tasks`, locked for this claim.
+
+        `condition` speaks of `job` and is empty or starts with `AND`. The order is by higher
+        priority, then `run_at`, then id.
+        """
+
+
+Work = Callable[[Transaction], Operation[T]]
+
+
+def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + CHUNK] for start in range(0, len(items), CHUNK))

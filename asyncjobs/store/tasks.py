@@ -1,0 +1,115 @@
+"""The tasks table: registration, disabling, and the ticks of schedules."""
+
+from collections.abc import Mapping, Sequence
+
+from ..model import DONE, NewJob, TaskRow
+from ..reenable import Actions
+from ..schedule import Schedule
+from . import enqueueing
+from .sql import Change, Operation, Query, Rows, Transaction
+
+_COLUMNS = ", ".join(TaskRow._fields)
+_SAVE = f"""
+INSERT INTO asyncjobs_tasks ({_COLUMNS}) SELECT {_COLUMNS} FROM :tasks AS task WHERE true
+ON CONFLICT (id) DO UPDATE
+SET {", ".join(f"{name} = excluded.{name}" for name in TaskRow._fields[2:])}
+"""
+
+# A task as this process defines it. Its id is not known yet.
+Definition = tuple[TaskRow, Schedule | None]
+
+
+def load(tx: Transaction) -> Operation[dict[int, TaskRow]]:
+    found = yield Query(f"SELECT {_COLUMNS} FROM asyncjobs_tasks ORDER BY id")
+    return {row[0]: TaskRow._make(row) for row in found}
+
+
+def save(tasks: Sequence[TaskRow]) -> Operation[None]:
+    """Write tasks that were loaded in this transaction's turn."""
+    if tasks:
+        columns = zip(TaskRow._fields, zip(*tasks, strict=True), strict=True)
+        yield Change(_SAVE, tasks=Rows(**dict(columns)))
+
+
+def as_registered(
+    stored: Mapping[int, TaskRow], defined: Sequence[Definition], actions: Actions | None, now: int
+) -> dict[int, TaskRow]:
+    """Every task as it is once `defined` are registered under the configured re-enable list."""
+    tasks = dict(stored)
+    by_handle = {task.handle: task for task in stored.values()}
+    next_id = max(stored, default=0) + 1
+    ours = []
+    for row, schedule in defined:
+        old = by_handle.get(row.handle)
+        if old is None:
+            old, next_id = TaskRow(next_id, row.handle), next_id + 1
+        if row.schedule != old.schedule:
+            old = old._replace(
+                last_tick=now, next_tick=schedule.next_tick(now) if schedule else None
+            )
+        kept = TaskRow._fields.index("verdict")
+        tasks[old.id] = TaskRow._make((old.id, *row[1:kept], *old[kept:]))
+        ours.append(old.id)
+    if actions is not None:
+        verdicts = actions.select({task.id: task.handle for task in tasks.values()}).verdicts
+        for task in ours:
+            tasks[task] = tasks[task]._replace(
+                verdict=verdicts[task].value, logging=actions.logging.value
+            )
+    return tasks
+
+
+def register(
+    tx: Transaction, defined: Sequence[Definition], actions: Actions | None
+) -> Operation[dict[int, TaskRow]]:
+    yield from tx.take_turn()
+    stored = yield from load(tx)
+    tasks = as_registered(stored, defined, actions, tx.now)
+    yield from save([task for task in tasks.values() if task != stored.get(task.id)])
+    return tasks
+
+
+def set_disabled(tx: Transaction, tasks: Sequence[int], disabled: bool) -> Operation[int]:
+    """Returns how many tasks this changed."""
+    yield from tx.take_turn()
+    changed: int = yield Change(
+        "UPDATE asyncjobs_tasks SET disabled = :disabled "
+        "WHERE id IN :ids AND disabled <> :disabled",
+        ids=list(tasks),
+        disabled=int(disabled),
+    )
+    return changed
+
+
+def fire_schedules(
+    tx: Transaction, schedules: Mapping[int, tuple[Schedule, NewJob]]
+) -> Operation[int | None]:
+    """Enqueue one job for each schedule that is due. Returns how long until the next tick.
+
+    A tick stays due while its task is disabled or its previous job is live.
+    """
+    yield from tx.take_turn()
+    stored = yield from load(tx)
+    live = yield Query(
+        f"SELECT id FROM asyncjobs_jobs WHERE id IN :ids AND +state < {DONE}",
+        ids=[stored[task].scheduled_job or 0 for task in schedules],
+    )
+    unfinished = {job_id for (job_id,) in live}
+    changed, waits = [], []
+    for task_id, (schedule, call) in schedules.items():
+        task = stored[task_id]
+        last_tick = task.last_tick or tx.now
+        if schedule.next_tick(last_tick) <= tx.now:
+            if task.disabled or task.scheduled_job in unfinished:
+                continue
+            [job] = yield from enqueueing.enqueue(tx, [call])
+            task = task._replace(scheduled_job=job.id)
+            last_tick = schedule.caught_up(last_tick, tx.now)
+        elif last_tick > tx.now:
+            last_tick = schedule.caught_up(last_tick, tx.now)
+        next_tick = schedule.next_tick(last_tick)
+        if last_tick != task.last_tick:
+            changed.append(task._replace(last_tick=last_tick, next_tick=next_tick))
+        waits.append(next_tick - tx.now)
+    yield from save(changed)
+    return min(waits, default=None)
