@@ -1,0 +1,1 @@
+"""What operators ask of a queue. These return data, and know neither HTTP nor terminals."""

@@ -1,0 +1,161 @@
+"""Tasks and runners as an operator sees them."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+
+from ..model import (
+    CANCELLED,
+    DONE,
+    FAILED,
+    SECOND,
+    STATES,
+    JobRow,
+    RunnerReport,
+    TaskRow,
+    to_datetime,
+)
+from ..session import Session
+from ..store import inspection, stuck, tallies
+from ..store.stuck import Census
+
+
+@dataclass(frozen=True)
+class RunnerInfo:
+    """A runner, alive or dead. `silent_for` is the seconds since a live one's loop reported."""
+
+    id: int
+    host: str
+    pid: int
+    started_at: datetime
+    alive: bool
+    silent_for: float | None
+    running: int
+    report: RunnerReport
+
+
+@dataclass(frozen=True)
+class ClaimInfo:
+    """A running job. `runner` is `None` when that has shut down."""
+
+    job_id: int
+    since: datetime
+    runner: RunnerInfo | None
+    stuck: bool
+
+
+@dataclass(frozen=True)
+class TaskInfo:
+    """A stored task.
+
+    `status` is `DISABLED`, `RUNNING` or `ENABLED`. `verdict` is what the sweep does with its stuck
+    jobs: `rescue`, `force` or `leave`. `last_result` is the state in which its last job ended.
+    `counts` are of stored jobs, and `totals` of all that ever ended, by state.
+    """
+
+    id: int
+    handle: str
+    status: str
+    verdict: str
+    manual: bool
+    concurrency: int | None
+    rate_limit: tuple[int, float] | None
+    schedule: str | None
+    next_run: datetime | None
+    last_run: datetime | None
+    last_result: str | None
+    last_job: int | None
+    counts: dict[str, int]
+    totals: dict[str, int]
+    running: tuple[ClaimInfo, ...]
+
+
+@dataclass(frozen=True)
+class Status:
+    """A queue at one moment of its store's clock."""
+
+    now: datetime
+    tasks: list[TaskInfo]
+    runners: list[RunnerInfo]
+
+
+async def counts(session: Session) -> dict[str, dict[str, int]]:
+    by_task = await session.store.read(inspection.counts)
+    return {
+        task.handle: _by_state(by_task.get(task.id)) for task in (await session.tasks()).values()
+    }
+
+
+async def status(session: Session) -> Status:
+    store = session.store
+    by_task = await store.read(inspection.counts)
+    ended = await store.read(tallies.load)
+    census = await stuck.census(store, everything=True)
+    runners = _runners(census)
+    claims: dict[int, list[ClaimInfo]] = {}
+    for job in census.running:
+        claims.setdefault(job.task, []).append(_claim(job, census, runners))
+    tasks = [
+        _task(task, by_task.get(task.id), ended, tuple(claims.get(task.id, ())))
+        for task in census.tasks.values()
+    ]
+    return Status(to_datetime(census.now), tasks, list(runners.values()))
+
+
+def _by_state(numbers: list[int] | None) -> dict[str, int]:
+    return dict(zip(STATES, numbers or [0] * len(STATES), strict=True))
+
+
+def _runners(census: Census) -> dict[int, RunnerInfo]:
+    found = {}
+    for runner in census.runners.values():
+        silence = census.silences.get(runner.id)
+        # A newer runner may report more than this version knows.
+        told = json.loads(runner.report)
+        found[runner.id] = RunnerInfo(
+            id=runner.id,
+            host=runner.host,
+            pid=runner.pid,
+            started_at=to_datetime(runner.started_at),
+            alive=silence is not None,
+            silent_for=None if silence is None else max(silence, 0) / SECOND,
+            running=sum(job.runner == runner.id for job in census.running),
+            report=RunnerReport(
+                **{key: told[key] for key in told.keys() & RunnerReport.__annotations__}
+            ),
+        )
+    return found
+
+
+def _claim(job: JobRow, census: Census, runners: dict[int, RunnerInfo]) -> ClaimInfo:
+    since = to_datetime(job.started_at or census.now)
+    return ClaimInfo(job.id, since, runners.get(job.runner or 0), census.is_stuck(job))
+
+
+def _task(
+    task: TaskRow,
+    numbers: list[int] | None,
+    ended: dict[tuple[int, int], tallies.Tally],
+    running: tuple[ClaimInfo, ...],
+) -> TaskInfo:
+    by_state = {
+        state: ended.get((task.id, state), tallies.Tally()) for state in (DONE, FAILED, CANCELLED)
+    }
+    state, last = max(by_state.items(), key=lambda item: (item[1].last_at, item[1].last_job))
+    return TaskInfo(
+        id=task.id,
+        handle=task.handle,
+        status="DISABLED" if task.disabled else "RUNNING" if running else "ENABLED",
+        verdict=task.verdict,
+        manual=bool(task.manual),
+        concurrency=task.concurrency,
+        rate_limit=(task.rate_count, (task.rate_window or 0) / SECOND) if task.rate_count else None,
+        schedule=task.schedule,
+        next_run=None if task.next_tick is None else to_datetime(task.next_tick),
+        last_run=to_datetime(last.last_at) if last.total else None,
+        last_result=STATES[state] if last.total else None,
+        last_job=last.last_job or None,
+        counts=_by_state(numbers),
+        totals={STATES[state]: tally.total for state, tally in by_state.items()},
+        running=running,
+    )

@@ -1,0 +1,193 @@
+"""The adapter for ASGI frameworks such as FastAPI, Starlette and Quart."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, MutableMapping
+from contextvars import Context
+from typing import Any, Unpack
+
+from .errors import Error, InvalidType
+from .holds import Page
+from .options import expected
+from .queue import JobQueue
+from .web import settings
+from .web.connection import own_targets
+from .web.messages import LARGEST_BODY, Reply, Request, text_reply
+from .web.service import Service
+
+__all__ = ["JobsMiddleware"]
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+_FATAL = text_reply(500, "500: Internal Server Error")
+
+
+class JobsMiddleware:
+    """Run the jobs of `jobs` behind the pages of an ASGI app. It takes the options of `setup`.
+
+    Jobs start after the app's lifespan has started, and stop before it ends. Without lifespan
+    events the queue opens at the first request. Raises `InvalidValue` or `InvalidType` for a
+    wrong option.
+    """
+
+    def __init__(
+        self,
+        app: Callable[..., Awaitable[None]],
+        jobs: JobQueue,
+        **options: Unpack[settings.WebOptions],
+    ) -> None:
+        if not callable(app):
+            raise InvalidType(expected("app", "an ASGI application", app))
+        self.app = app
+        self.service = Service(jobs, settings.check("JobsMiddleware()", options))
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._opening: asyncio.Future[None] | None = None
+        self._owner: asyncio.Task[None] | None = None
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._lifespan(scope, receive, send)
+        loop, service = asyncio.get_running_loop(), self.service
+        if loop is not self._loop:
+            await self._open_without_lifespan(scope)
+        if service.has_routes or service.counts_pages:
+            root, prefix = scope.get("root_path", ""), service.settings.prefix
+            # Servers differ on whether the path includes the root path.
+            path = (
+                scope["path"].removeprefix(root)
+                if scope["path"].startswith(f"{root}/")
+                else scope["path"]
+            )
+            if path == prefix or path.startswith(f"{prefix}/"):
+                if service.has_routes and scope["type"] == "http":
+                    return await _reply(
+                        send, await self._handle(scope, path.removeprefix(prefix), receive)
+                    )
+                return await self.app(scope, receive, send)
+            if service.connection and service.connection.targets is None:
+                tls = scope.get("scheme") in ("https", "wss")
+                service.connection.targets = own_targets(scope.get("server"), prefix, tls)
+        written: Page = loop.create_future()
+        if service.page_begins(written):
+            return await self._waiting_for_jobs(scope, receive, send)
+
+        async def noting_the_end(message: Message) -> None:
+            await send(message)
+            # The app may go on after that, as Starlette does for its background tasks.
+            if _is_last(message) and not written.done():
+                written.set_result(None)
+
+        try:
+            await self.app(scope, receive, noting_the_end)
+        finally:
+            if not written.done():
+                written.set_result(None)
+
+    async def _waiting_for_jobs(self, scope: Message, receive: Receive, send: Send) -> None:
+        ran = fatal = False
+
+        async def after_jobs(message: Message) -> None:
+            nonlocal ran, fatal
+            if message["type"] == "http.response.start":
+                ran = True
+                fatal = await self.service.before_sending()
+                if fatal:
+                    await _reply(send, _FATAL)
+            if not fatal:
+                await send(message)
+
+        try:
+            await self.app(scope, receive, after_jobs)
+        except Exception:
+            if not ran:
+                await self.service.before_sending()
+            raise
+        if not ran:
+            await self.service.before_sending()
+
+    async def _handle(self, scope: Message, path: str, receive: Receive) -> Reply:
+        body, more = b"", True
+        while more and len(body) <= LARGEST_BODY:
+            message = await receive()
+            body += message.get("body", b"")
+            more = message.get("more_body", False)
+        headers = {
+            name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]
+        }
+        query = scope["query_string"].decode("latin-1")
+        return await self.service.handle(Request(scope["method"], path, query, headers, body))
+
+    async def _lifespan(self, scope: Message, receive: Receive, send: Send) -> None:
+        service = self.service
+        unread = [await receive()]
+        try:
+            await service.open(scope.get("app", self.app))
+        except Error as error:
+            return await send({"type": "lifespan.startup.failed", "message": f"asyncjobs: {error}"})
+        self._loop = asyncio.get_running_loop()
+        answered = False
+
+        async def relay_in() -> Message:
+            if unread:
+                return unread.pop()
+            message = await receive()
+            await service.stop()
+            return message
+
+        async def relay_out(message: Message) -> None:
+            nonlocal answered
+            answered = True
+            if message["type"] == "lifespan.startup.complete":
+                service.start()
+            else:
+                await service.close()
+            await send(message)
+
+        try:
+            try:
+                await self.app(scope, relay_in, relay_out)
+            except Exception:
+                # An app that knows no lifespan raises without reading anything.
+                if not unread:
+                    raise
+            if not answered:
+                unread.clear()
+                await relay_out({"type": "lifespan.startup.complete"})
+                await relay_in()
+                await relay_out({"type": "lifespan.shutdown.complete"})
+        finally:
+            self._loop = None
+            await service.close()
+
+    async def _open_without_lifespan(self, scope: Message) -> None:
+        loop = asyncio.get_running_loop()
+        if self._opening is None or self._opening.get_loop() is not loop:
+            self._opening = loop.create_future()
+            self._owner = loop.create_task(self._own(scope, self._opening), context=Context())
+        await asyncio.shield(self._opening)
+
+    async def _own(self, scope: Message, opened: asyncio.Future[None]) -> None:
+        """Keep the queue open until the loop ends, which cancels this."""
+        try:
+            await self.service.open(scope.get("app", self.app))
+            self.service.start()
+            self._loop = asyncio.get_running_loop()
+            opened.set_result(None)
+            await asyncio.Future()
+        except Exception as error:
+            opened.set_exception(error)
+        finally:
+            self._loop = self._opening = None
+            await self.service.close()
+
+
+def _is_last(message: Message) -> bool:
+    return message["type"] == "http.response.body" and not message.get("more_body")
+
+
+async def _reply(send: Send, reply: Reply) -> None:
+    headers = {**reply.headers, "Content-Length": str(len(reply.body))}
+    encoded = [(name.lower().encode(), value.encode("latin-1")) for name, value in headers.items()]
+    await send({"type": "http.response.start", "status": reply.status, "headers": encoded})
+    await send({"type": "http.response.body", "body": reply.body})

@@ -1,0 +1,60 @@
+"""A job does not start in this process before the page that enqueued it is written."""
+
+import asyncio
+from collections.abc import Callable
+from contextvars import Context, ContextVar
+from typing import Any
+
+LONGEST_HOLD = 1.0
+
+# Done when the page is written.
+Page = asyncio.Future[Any]
+
+# A weak reference: in aiohttp the page is the very task whose context holds this, and a cycle
+# would leave every response to the garbage collector.
+current_page: ContextVar[Callable[[], Page | None] | None] = ContextVar("page", default=None)
+
+
+class Holds:
+    def __init__(self, on_release: Callable[[int], None]) -> None:
+        self._on_release = on_release
+        self._loop = asyncio.get_running_loop()
+        self._context = Context()
+        self._timer: asyncio.TimerHandle | None = None
+        # When each page's hold runs out and the jobs that it holds, oldest first.
+        self.pages: dict[Page, tuple[float, list[int]]] = {}
+        self.jobs: set[int] = set()
+
+    def hold(self, ids: list[int]) -> bool:
+        """Hold jobs back for the current page. Returns whether there is one."""
+        reference = current_page.get()
+        page = reference and reference()
+        if page is None or page.done():
+            return False
+        # A twin stays with the first page that holds it, or steady edits could hold it for ever.
+        if not self.jobs.isdisjoint(ids):
+            ids = [job for job in ids if job not in self.jobs]
+        self.jobs.update(ids)
+        if page in self.pages:
+            self.pages[page][1].extend(ids)
+            return True
+        self.pages[page] = (self._loop.time() + LONGEST_HOLD, ids)
+        page.add_done_callback(self._release, context=self._context)
+        if self._timer is None:
+            self._expire()
+        return True
+
+    def _release(self, page: Page) -> None:
+        if held := self.pages.pop(page, None):
+            self.jobs.difference_update(held[1])
+            self._on_release(len(held[1]))
+
+    def _expire(self) -> None:
+        self._timer = None
+        for page, (ends_at, _) in list(self.pages.items()):
+            if ends_at > self._loop.time():
+                self._timer = self._loop.call_at(ends_at, self._expire, context=self._context)
+                return
+            # A WebSocket may be held again and again, and must not collect callbacks.
+            page.remove_done_callback(self._release)
+            self._release(page)

@@ -1,0 +1,269 @@
+"""`JobQueue`: it owns the tasks, and is the front for everything else."""
+
+import builtins
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Protocol, Self, Unpack, overload
+
+from . import job, options, reenable, sets
+from .admin import selection, status
+from .admin.selection import JobIds, States, TaskName
+from .definition import Definition, TaskOptions, define
+from .errors import InvalidValue, UsageError
+from .job import Job
+from .model import CANCELLED, DELAYED, DONE, FAILED, QUEUED, RUNNING, JobFilter
+from .options import Duration
+from .runner import rescue
+from .runner.run import AttemptReport, RunReport, run
+from .session import Registry
+from .settings import Middleware, Settings, check_middlewares, configured_list
+from .store import Database, bulk, check_database, inspection, tasks
+from .task import AsyncTask, P, R, Task, ThreadTask
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncTask[P, R]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> ThreadTask[P, R]: ...
+
+
+class JobQueue:
+    """A durable queue in a SQLite file or a PostgreSQL database. It does no I/O until opened.
+
+    A wrong option raises `InvalidValue` or `InvalidType`. The async methods also raise
+    `UsageError` when the queue is not open, `StoreError` when the database cannot be used, and
+    `TaskNotFound` for an unknown task. Cancelling one that changes something may still change it.
+    """
+
+    def __init__(
+        self,
+        database: Database | None = None,
+        *,
+        concurrency: int = 100,
+        threads: int = 4,
+        reenable: str | Iterable[str] | None = None,
+        durability: str = "full",
+        keep_done: Duration | None = 86400,
+        grace: Duration = 5,
+        middlewares: Iterable[Middleware] = (),
+        metadata: Callable[[], Mapping[str, str] | None] | None = None,
+    ) -> None:
+        options.callable_or_none("metadata", metadata, "a function that returns a dict of strings")
+        settings = Settings(
+            concurrency=options.integer("concurrency", concurrency),
+            threads=options.integer("threads", threads),
+            reenable=None if reenable is None else configured_list("reenable", reenable),
+            durability=options.choice("durability", durability, ("full", "normal")),
+            keep_done=options.optional_seconds("keep_done", keep_done),
+            grace=options.seconds("grace", grace),
+            middlewares=check_middlewares(middlewares),
+            metadata=metadata,
+        )
+        self._registry = Registry(None, settings)
+        self._tasks: dict[str, Task[..., Any]] = {}
+        self.database = database
+
+    @classmethod
+    def existing(cls, database: Database) -> Self:
+        """A queue for looking after a database: opening it never creates or migrates one."""
+        queue = cls(database)
+        queue._registry.creates = False
+        return queue
+
+    @property
+    def database(self) -> Database | None:
+        """A file name or a `postgresql://` URL. Changing it while open raises `UsageError`."""
+        return self._registry.database
+
+    @database.setter
+    def database(self, database: Database | None) -> None:
+        if database is not None:
+            check_database(database)
+        session = self._registry.session
+        if session is not None and not session.passive and database != self.database:
+            raise UsageError(
+                "jobs.database cannot change while the queue is open: assign it earlier"
+            )
+        self._registry.database = database
+
+    async def __aenter__(self) -> Self:
+        """Open the queue for enqueueing and inspection. This runs nothing, and may be nested."""
+        await self._registry.acquire()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._registry.release(self._registry.current())
+
+    @overload
+    def task(  # type: ignore[overload-overlap]
+        self, function: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[TaskOptions]
+    ) -> AsyncTask[P, R]: ...
+    @overload
+    def task(
+        self, function: Callable[P, R], /, **options: Unpack[TaskOptions]
+    ) -> ThreadTask[P, R]: ...
+    @overload
+    def task(self, /, **options: Unpack[TaskOptions]) -> _Decorator: ...
+    def task(
+        self, function: Callable[..., Any] | None = None, /, **options: Unpack[TaskOptions]
+    ) -> Any:
+        """Register a function as a task: `@jobs.task`, or `@jobs.task(max_attempts=5)`."""
+        if function is None:
+            return lambda function: self._add(define(function, options))
+        return self._add(define(function, options))
+
+    def sequence(
+        self, name: str, steps: Iterable[Task[[], Any]], /, **options: Unpack[TaskOptions]
+    ) -> Task[[], None]:
+        """Register a job set: a task that runs `steps` in order, and fails if any of them did."""
+        function = sets.stepping_through(sets.check_steps(self._registry, name, steps))
+        return self._add(replace(define(function, {**options, "name": name}), is_set=True))
+
+    async def enqueue(self, task: TaskName, arguments: Mapping[str, Any] | None = None) -> Job[Any]:
+        """Enqueue a task by its handle or id. Raises what `Task.enqueue` does."""
+        handle = await selection.defined_task(await self._registry.opened(), task)
+        return (await self._tasks[handle].enqueue_many([{} if arguments is None else arguments]))[0]
+
+    async def run(
+        self,
+        *,
+        max_jobs: int | None = None,
+        max_time: Duration | None = None,
+        tasks: TaskName | Iterable[TaskName] | None = None,
+        wait: bool = False,
+        throttle: bool = True,
+        on_attempt: Callable[[AttemptReport], None] | None = None,
+    ) -> RunReport:
+        """Run jobs until nothing is ready or running here, or with `wait` until cancelled.
+
+        At a limit it stops claiming and lets running jobs finish. Cancelling it is a clean
+        shutdown. It opens the queue if that is closed. `throttle=False` ignores `rate_limit`.
+        """
+        options.callable_or_none("on_attempt", on_attempt, "a function")
+        max_jobs = None if max_jobs is None else options.integer("max_jobs", max_jobs, least=0)
+        seconds = options.optional_seconds("max_time", max_time)
+        session = await self._registry.acquire()
+        try:
+            names = [tasks] if isinstance(tasks, str | int | Task) else tasks
+            handles = (
+                None
+                if names is None
+                else {await selection.defined_task(session, each) for each in names}
+            )
+            return await run(
+                session,
+                max_jobs=max_jobs,
+                max_time=seconds,
+                handles=handles,
+                wait=wait,
+                throttle=throttle,
+                on_attempt=on_attempt,
+            )
+        finally:
+            await self._registry.release(session)
+
+    async def get(self, id: int) -> Job[Any] | None:
+        """The job with this id, or `None`."""
+        found = await job.find(await self._registry.opened(), JobFilter((selection.job_id(id),)), 1)
+        return found[0] if found else None
+
+    async def list(
+        self,
+        *,
+        task: TaskName | None = None,
+        state: States | None = None,
+        parent: int | None = None,
+        limit: int = 100,
+        after: int | None = None,
+        newest_first: bool = False,
+    ) -> builtins.list[Job[Any]]:
+        """Jobs, oldest first. For the next page, pass the last job's id as `after`."""
+        session = await self._registry.opened()
+        wanted = await selection.job_filter(session, None, task, state)
+        if parent is not None:
+            wanted = replace(wanted, parent=selection.job_id(parent))
+        start = None if after is None else selection.job_id(after)
+        return await job.find(
+            session, wanted, options.integer("limit", limit, least=0), start, newest_first
+        )
+
+    async def counts(self) -> dict[str, dict[str, int]]:
+        """The number of jobs in each of the six states, for each task's handle."""
+        return await status.counts(await self._registry.opened())
+
+    async def tasks(self) -> builtins.list[status.TaskInfo]:
+        """Every task that the database knows, with its status."""
+        return (await status.status(await self._registry.opened())).tasks
+
+    async def disable(self, task: TaskName) -> bool:
+        """Pause a task: its jobs are kept, and none is claimed. Returns whether that is new."""
+        return await self._set_disabled(task, True)
+
+    async def enable(self, task: TaskName) -> bool:
+        """Undo `disable`. Returns whether the task was disabled."""
+        return await self._set_disabled(task, False)
+
+    async def reenable(
+        self, actions: str | Iterable[str] | None = None, *, dry_run: bool = False
+    ) -> rescue.ReenableReport:
+        """Apply a re-enable list once, or without one the stored verdicts, as a sweep does."""
+        parsed = None if actions is None else reenable.parse(actions)
+        return await rescue.reenable(await self._registry.opened(), parsed, dry_run=dry_run)
+
+    async def retry(
+        self,
+        ids: JobIds | None = None,
+        *,
+        task: TaskName | None = None,
+        state: States | None = None,
+    ) -> int:
+        """Queue jobs again under their ids, with fresh attempts. Returns how many.
+
+        Without ids or a state it takes failed jobs. A delayed job just stops waiting.
+        """
+        session = await self._registry.opened()
+        usual = (FAILED,) if ids is None else (DELAYED, DONE, FAILED, CANCELLED)
+        return await bulk.retry(
+            session.store, await selection.job_filter(session, ids, task, state, usual)
+        )
+
+    async def cancel(
+        self,
+        ids: JobIds | None = None,
+        *,
+        task: TaskName | None = None,
+        state: States | None = None,
+    ) -> int:
+        """Cancel jobs. Returns how many. A running job ends once its runner has stopped it."""
+        if ids is None and task is None and state is None:
+            raise InvalidValue(
+                "cancel() needs ids, a task or a state, so as not to cancel everything"
+            )
+        session = await self._registry.opened()
+        wanted = await selection.job_filter(session, ids, task, state, (QUEUED, DELAYED, RUNNING))
+        return await bulk.cancel(session.store, wanted)
+
+    async def purge(
+        self, *, task: TaskName | None = None, state: States | None = None, dry_run: bool = False
+    ) -> int:
+        """Delete jobs and say how many. Spares delayed and running ones unless they are named."""
+        session = await self._registry.opened()
+        wanted = await selection.job_filter(
+            session, None, task, state, (QUEUED, DONE, FAILED, CANCELLED)
+        )
+        if dry_run:
+            return await session.store.read(inspection.count, wanted)
+        return await bulk.purge(session.store, wanted)
+
+    def _add(self, definition: Definition) -> Task[..., Any]:
+        self._registry.add(definition)
+        kind = ThreadTask if definition.threaded else AsyncTask
+        return self._tasks.setdefault(definition.handle, kind(self._registry, definition))
+
+    async def _set_disabled(self, task: TaskName, disabled: bool) -> bool:
+        session = await self._registry.opened()
+        ids = [await selection.stored_task(session, task)]
+        changed = await session.store.write(tasks.set_disabled, ids, disabled)
+        session.announce()
+        return bool(changed)

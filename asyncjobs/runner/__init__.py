@@ -1,0 +1,5 @@
+"""Claiming, executing and recording jobs.
+
+There is one runner. Pages, `auto`, the internal endpoint and the command line differ only in how
+they give it credit.
+"""

@@ -1,0 +1,230 @@
+"""Running the code of one claimed job, and saying how it ended."""
+
+import asyncio
+import inspect
+import logging
+import math
+import traceback
+from collections.abc import Callable
+from contextvars import Context
+from functools import partial
+from time import monotonic
+from typing import Any, Protocol
+
+import anyio
+import anyio.to_thread
+
+from .. import options, transitions
+from ..context import RunningJob
+from ..definition import Definition, default_backoff
+from ..errors import Error, Fail, NotStorable, Snooze
+from ..job import running_job
+from ..model import Ending, JobRow, Outcome, micros
+from ..session import Session
+from ..sets import WaitFor
+from .alarm import Alarm
+from .credit import Grant
+from .pacing import Pacer
+
+logger = logging.getLogger("asyncjobs")
+
+# How long code may carry on after its timeout cancelled it.
+ABANDON_AFTER = 30.0
+
+
+class Supervisor(Protocol):
+    session: Session
+    pacer: Pacer
+    deadlines: Alarm
+
+    def ended(self, attempt: "Attempt") -> None: ...
+
+
+class Attempt:
+    __slots__ = (
+        "_stopping",
+        "_supervisor",
+        "_task",
+        "_timed_out",
+        "began",
+        "deadline",
+        "definition",
+        "exception",
+        "grant",
+        "job",
+        "outcome",
+        "row",
+        "seconds",
+    )
+
+    outcome: Outcome
+    seconds: float
+
+    def __init__(
+        self, supervisor: Supervisor, row: JobRow, grant: Grant | None, free_steps: int
+    ) -> None:
+        session = supervisor.session
+        self._supervisor = supervisor
+        self.row = row
+        self.grant = grant
+        self.definition: Definition = session.definitions[row.task]
+        self.job = RunningJob(session, row)
+        self.began: float | None = None
+        self.deadline = math.inf
+        self.exception: BaseException | None = None
+        self._stopping: Outcome | None = None
+        self._timed_out = False
+        self._task: asyncio.Task[None] | None = session.loop.create_task(
+            self._run(free_steps), context=Context()
+        )
+
+    def stop(self, ending: Ending, reason: str | None = None) -> None:
+        """Cancel the code. The attempt ends, for the first reason given, when the code returns."""
+        if self._stopping is None:
+            self._stopping = Outcome(self.row, ending, error=reason)
+            # A task that is cancelled before its first step would never report.
+            if self._task is not None and self.began is not None:
+                self._task.cancel()
+
+    def release_page(self) -> None:
+        """The page that waits for this job, if one does, need no longer."""
+        grant, self.grant = self.grant, None
+        if grant is not None:
+            grant.unrecorded -= 1
+            grant.settle_if_over()
+
+    def pass_deadline(self) -> None:
+        """First cancel the code, and when that was not enough, give up on it."""
+        timed_out = f"timed out after {self.definition.timeout:g} s"
+        if self._timed_out:
+            error = TimeoutError(f"{timed_out}, and was still going {ABANDON_AFTER:g} s later")
+            self._end(self._failure(error, Ending.FAILED))
+        else:
+            self._timed_out = True
+            self.deadline = monotonic() + ABANDON_AFTER
+            self.stop(Ending.ERROR, timed_out)
+
+    async def _run(self, free_steps: int) -> None:
+        running_job.set(self.job)
+        try:
+            result = await self._supervisor.pacer.drive(self._execute(), free_steps)
+        except BaseException as error:
+            # Caught in the job's own task, since SystemExit anywhere above it would end the loop.
+            if self._task is not None:
+                self._end(self._interpret(error))
+            if isinstance(error, KeyboardInterrupt | GeneratorExit):
+                raise
+        else:
+            stopping = self._stopping
+            if self._task is None:
+                return
+            if stopping is None or stopping.ending in (Ending.INTERRUPTED, Ending.LOST):
+                self._end(Outcome(self.row, Ending.DONE, result))
+            else:
+                self._end(self._interpret(asyncio.CancelledError()))
+
+    async def _execute(self) -> str | None:
+        if self._stopping is not None:
+            raise asyncio.CancelledError
+        definition, supervisor = self.definition, self._supervisor
+        self.began = monotonic()
+        if definition.timeout is not None:
+            self.deadline = self.began + definition.timeout
+            supervisor.deadlines.ring_at(self.deadline)
+        call: Callable[[], Any] = self._call
+        for middleware in supervisor.session.registry.settings.middlewares[::-1]:
+            call = partial(middleware, self.job, call)
+        value = await call()
+        try:
+            return None if value is None else definition.signature.encode_result(value)
+        except NotStorable as error:
+            raise Fail(str(error)) from None
+
+    async def _call(self) -> Any:
+        definition = self.definition
+        args, kwargs = definition.signature.decode_call(self.row.arguments)
+        if not definition.threaded:
+            return await definition.function(*args, **kwargs)
+        value = await _in_thread(partial(definition.function, *args, **kwargs))
+        # A plain decorator around an `async def` has only made the coroutine so far.
+        return await value if inspect.isawaitable(value) else value
+
+    def _interpret(self, error: BaseException) -> Outcome:
+        row, stopping = self.row, self._stopping
+        if self.began is None:
+            return Outcome(row, Ending.UNSTARTED)
+        if stopping is not None:
+            if stopping.ending is not Ending.ERROR:
+                return stopping
+            timeout = TimeoutError(stopping.error)
+            return self._failure(timeout.with_traceback(error.__traceback__), Ending.ERROR)
+        if isinstance(error, KeyboardInterrupt | GeneratorExit):
+            return Outcome(row, Ending.LOST, error="its process was interrupted")
+        if isinstance(error, WaitFor):
+            return Outcome(row, Ending.WAITING, child=error.child, checkpoint=error.checkpoint)
+        if isinstance(error, Snooze):
+            try:
+                return Outcome(
+                    row, Ending.SNOOZED, delay=micros(options.seconds("Snooze", error.seconds))
+                )
+            except Error as invalid:
+                error = invalid.with_traceback(error.__traceback__)
+        if self.grant is not None and isinstance(error, MemoryError | SystemExit):
+            self.grant.fatal = True
+        return self._failure(error, Ending.FAILED if isinstance(error, Fail) else Ending.ERROR)
+
+    def _failure(self, error: BaseException, ending: Ending) -> Outcome:
+        self.exception = error
+        details = traceback.TracebackException.from_exception(error, compact=True)
+        summary = str(details)
+        if not isinstance(error, Fail) or not summary:
+            summary = f"{type(error).__name__}: {summary}".removesuffix(": ")
+        row = self.row
+        outcome = Outcome(row, ending, error=summary, traceback="".join(details.format()))
+        who = (row.id, self.definition.handle, row.attempt, row.max_attempts)
+        if transitions.is_last_attempt(row, outcome):
+            logger.error("job %d (%s) failed at attempt %d of %d", *who, exc_info=error)
+            return outcome
+        delay = self._backoff()
+        message = "job %d (%s): attempt %d of %d failed; the next is in %.1f s"
+        logger.warning(message, *who, delay, exc_info=error)
+        return outcome._replace(delay=micros(delay))
+
+    def _backoff(self) -> float:
+        try:
+            return options.seconds("backoff", self.definition.backoff(self.row.attempt))
+        except Exception:
+            logger.exception("the backoff of %s failed; using the default", self.definition.handle)
+            return default_backoff(self.row.attempt)
+
+    def _end(self, outcome: Outcome) -> None:
+        self._task = None
+        self.outcome = outcome
+        self.seconds = 0.0 if self.began is None else monotonic() - self.began
+        self._supervisor.ended(self)
+
+
+async def _in_thread(function: Callable[[], Any]) -> Any:
+    """Call `function` in a thread. A cancellation is raised only once it has really returned."""
+
+    def guarded() -> tuple[Any, BaseException | None]:
+        try:
+            return function(), None
+        except BaseException as error:
+            return None, error
+
+    # Not anyio's default limiter, which the host app shares. The runner bounds its own threads,
+    # so that a hung one can give up its place.
+    thread = asyncio.ensure_future(
+        anyio.to_thread.run_sync(guarded, limiter=anyio.CapacityLimiter(1))
+    )
+    cancellation = None
+    while not thread.done():
+        try:
+            await asyncio.wait([thread])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    value, raised = thread.result()
+    if failure := cancellation or raised:
+        raise failure
+    return value

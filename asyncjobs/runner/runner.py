@@ -1,0 +1,191 @@
+"""A runner's life: joining the store, taking credit, and leaving without losing anything."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+
+from ..errors import StoreError
+from ..model import Ending, RunnerReport
+from ..session import Session
+from ..store import runners
+from ..store.base import PATIENCE
+from .credit import Credit, Grant
+from .dispatcher import Dispatcher, Policy
+from .presence import Presence, new_runner_id
+from .trouble import Trouble
+from .upkeep import Upkeep
+
+logger = logging.getLogger("asyncjobs")
+
+# A page that fans out to many jobs lets only a few skip the line, unless the loop is saturated.
+_OWED_PER_PAGE = 8
+
+
+class Runner:
+    def __init__(
+        self,
+        session: Session,
+        credit: Credit,
+        policy: Policy,
+        describe: Callable[[], RunnerReport] = RunnerReport,
+    ) -> None:
+        self._session = session
+        self._id = new_runner_id()
+        self.dispatcher = Dispatcher(session, self._id, credit, policy)
+        self._presence = Presence(session, self._id, self.dispatcher, describe)
+        self.upkeep = Upkeep(session, self._presence, self.dispatcher, policy.handles)
+        self._attached = False
+        self._joining: asyncio.Task[None] | None = None
+        self._trouble = Trouble("registering the runner")
+        # Pages hold their jobs back from now on, even before the runner has started.
+        session.listeners.append(self._jobs_may_be_ready)
+
+    async def start(self) -> None:
+        """Register, rescue what is stuck, and begin to claim. Call `stop` even if this raises."""
+        store = self._session.store
+        if not self._attached:
+            await store.join(self._id, self._cut_off)
+            self._attached = True
+            store.writer.riders.append(self.dispatcher)
+            store.on_news.append(self.dispatcher.look)
+            store.watch()
+        # Others would take for stuck whatever it claimed while they do not know it.
+        await self._presence.report()
+        await self.upkeep.start()
+        self.dispatcher.claiming = not self.upkeep.winding_down
+        self.dispatcher.look()
+
+    def start_in_background(self) -> None:
+        """Like `start`, but it keeps trying, so that a bad day of the store stops no page."""
+
+        async def keep_trying() -> None:
+            while True:
+                try:
+                    await self.start()
+                except Exception as error:
+                    self._trouble.failed(error)
+                    self.dispatcher.credit.stop_waiting()
+                    await asyncio.sleep(1)
+                else:
+                    return self._trouble.succeeded()
+
+        self._joining = asyncio.create_task(keep_trying(), context=Context())
+
+    def earn(self, jobs: int) -> None:
+        """Credit from pages that are written."""
+        dispatcher = self.dispatcher
+        if dispatcher.credit.lapses:
+            dispatcher.credit.jobs += jobs
+            if dispatcher.slots.pacer.saturated:
+                dispatcher.slots.owe(jobs)
+        # With nothing ready, a commit for each page would only slow the pages down.
+        dispatcher.look_soon() if dispatcher.drained else dispatcher.look()
+
+    async def run_for_page(self, jobs: int) -> bool:
+        """Run so many jobs, if they are ready, and wait for them. Returns whether one was fatal."""
+        dispatcher = self.dispatcher
+        if dispatcher.trouble.failures or self._trouble.failures or self.upkeep.winding_down:
+            self.earn(jobs)
+            return False
+        grant = Grant(jobs)
+        dispatcher.credit.grants.append(grant)
+        dispatcher.look()
+        await grant.settled.wait()
+        return grant.fatal
+
+    def stop_claiming(self) -> None:
+        self.upkeep.winding_down = True
+        self.dispatcher.claiming = False
+        self.dispatcher.credit.stop_waiting()
+
+    async def until(self, condition: Callable[[], bool]) -> None:
+        """Wait for something that a commit brings about."""
+        while not condition():
+            self.dispatcher.changed.clear()
+            await self.dispatcher.changed.wait()
+
+    async def stop(self) -> None:
+        """Give running jobs their grace, hand back the rest, and leave.
+
+        If this is cancelled, jobs that still run are cancelled and come back as after a crash.
+        """
+        self.stop_claiming()
+        try:
+            if self._attached:
+                await self._finish_jobs()
+        finally:
+            self._interrupt()
+            await self._leave()
+
+    async def _finish_jobs(self) -> None:
+        dispatcher = self.dispatcher
+        for attempt in dispatcher.slots.attempts.values():
+            if attempt.began is None:
+                attempt.stop(Ending.UNSTARTED)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._session.registry.settings.grace):
+                await self.until(lambda: dispatcher.settled)
+        self._interrupt()
+        if threads := sum(each.definition.threaded for each in dispatcher.slots.attempts.values()):
+            logger.warning("waiting for %d jobs in threads, which cannot be handed back", threads)
+        await self.until(lambda: not dispatcher.slots.attempts)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(
+                2 * PATIENCE if dispatcher.trouble.failures == 0 else PATIENCE
+            ):
+                await self.until(lambda: dispatcher.settled)
+        if not dispatcher.settled:
+            logger.error(
+                "some outcomes could not be recorded: those jobs come back as after a crash"
+            )
+
+    def _interrupt(self) -> None:
+        for attempt in self.dispatcher.slots.attempts.values():
+            if not attempt.definition.threaded:
+                attempt.stop(Ending.INTERRUPTED, "its runner shut down")
+
+    async def _leave(self) -> None:
+        session, dispatcher = self._session, self.dispatcher
+        session.listeners.remove(self._jobs_may_be_ready)
+        dispatcher.close()
+        if self._joining is not None:
+            self._joining.cancel()
+            await asyncio.wait([self._joining])
+        if self._attached:
+            self._attached = False
+            session.store.writer.riders.remove(dispatcher)
+            session.store.on_news.remove(dispatcher.look)
+        await self.upkeep.stop()
+        # Code that still runs must not be started elsewhere, so then the process's end lets go.
+        if not dispatcher.slots.attempts:
+            await session.store.leave(self._id)
+            if not dispatcher.trouble.failures and not self._trouble.failures:
+                with suppress(StoreError):
+                    await session.store.write(runners.remove, [self._id])
+
+    def _jobs_may_be_ready(self, released: int) -> None:
+        dispatcher = self.dispatcher
+        if released and not dispatcher.credit.lapses:
+            if dispatcher.slots.pacer.saturated:
+                dispatcher.slots.owe(released)
+            elif self._session.holds.pages:
+                # Pages that enqueue overlap, so the loop idles only while they wait for a commit.
+                dispatcher.slots.owe(min(released, _OWED_PER_PAGE))
+        dispatcher.look()
+
+    def _cut_off(self, is_cut_off: bool) -> None:
+        if not self._attached:
+            return
+        if self._joining is not None:
+            self._joining.cancel()
+        if is_cut_off:
+            cause = "the database cannot hear it, so it cancels its jobs before others take them"
+            self._trouble.failed(StoreError(cause))
+            self.dispatcher.credit.stop_waiting()
+            self.dispatcher.claiming = False
+            for attempt in self.dispatcher.slots.attempts.values():
+                attempt.stop(Ending.LOST, "its runner was cut off from the database")
+        else:
+            self.start_in_background()

@@ -1,0 +1,119 @@
+"""A task as users hold it: a function that can also be enqueued."""
+
+import asyncio
+import copy
+import functools
+from collections.abc import Coroutine, Iterable, Mapping
+from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, cast
+
+from . import blocking
+from .calls import Call, CallOptions, UsingOptions, current_metadata, new_job
+from .definition import Definition
+from .errors import InvalidType, InvalidValue, NotStorable, UsageError
+from .job import Job
+from .session import Registry, Session
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# How long `enqueue_many` may keep the event loop at a time, in seconds.
+_SLICE = 0.002
+
+
+class Task(Generic[P, R]):
+    """A registered function, whose jobs return `R`. Calling it calls the function."""
+
+    def __init__(self, registry: Registry, definition: Definition) -> None:
+        functools.update_wrapper(cast(Any, self), definition.function, updated=())
+        self._registry = registry
+        self._definition = definition
+        self._options = CallOptions(definition.priority)
+
+    def __repr__(self) -> str:
+        return f"<Task {self.handle}>"
+
+    @property
+    def handle(self) -> str:
+        """The name under which its jobs are stored."""
+        return self._definition.handle
+
+    def using(self, **options: Unpack[UsingOptions]) -> Self:
+        """A copy with per-call options. Raises `InvalidValue` or `InvalidType`."""
+        changed = copy.copy(self)
+        changed._options = self._options.changed(self._registry, options)
+        if self._definition.is_set and changed._options.after is not None:
+            raise InvalidValue(
+                f"{self.handle} is a set, whose children are its steps: it takes no after="
+            )
+        return changed
+
+    def call(self, /, *args: P.args, **kwargs: P.kwargs) -> Call:
+        """A checked call for `using(after=[...])`. Raises `InvalidType` or `NotStorable`."""
+        arguments = self._definition.signature.encode_call(args, kwargs)
+        return Call(self._definition, arguments, self._options)
+
+    async def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
+        """Store a job. It is on disk when this returns.
+
+        Raises `InvalidType` if the arguments do not fit the function, `NotStorable`, `StoreError`,
+        and `UsageError` if the queue is not open. Cancelling the call may still store the job.
+        """
+        arguments = self._definition.signature.encode_call(args, kwargs)
+        return (await self._store(self._registry.current(), (arguments,)))[0]
+
+    def enqueue_sync(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
+        """`enqueue` for threads and scripts: through the open queue, or opening it for the call.
+
+        Raises what `enqueue` does, and `UsageError` on an event loop's thread.
+        """
+        if self._options.connection is not None:
+            raise UsageError("connection= belongs to an event loop: use `await enqueue(...)` there")
+        arguments = self._definition.signature.encode_call(args, kwargs)
+        return blocking.call(self._registry, lambda session: self._store(session, (arguments,)))[0]
+
+    async def enqueue_many(self, calls: Iterable[Mapping[str, Any]]) -> list[Job[R]]:
+        """Store one job for each dict of arguments, all or nothing.
+
+        Raises what `enqueue` does. Cancelling the call may still store them all.
+        """
+        session = self._registry.current()
+        encode = self._definition.signature.encode_named
+        encoded: list[str] = []
+        clock = session.loop.time
+        pause_at = clock() + _SLICE
+        for named in calls:
+            if type(named) is not dict and not isinstance(named, Mapping):
+                raise InvalidType(
+                    f"enqueue_many takes a dict of arguments for each job, as in [{{'page': 1}}], "
+                    f"but item {len(encoded)} is a {type(named).__name__}"
+                )
+            try:
+                encoded.append(encode(named))
+            except (InvalidType, NotStorable) as error:
+                raise type(error)(f"item {len(encoded)}: {error}") from None
+            if clock() > pause_at:
+                await asyncio.sleep(0)
+                pause_at = clock() + _SLICE
+        return await self._store(self._registry.current(), encoded) if encoded else []
+
+    async def _store(self, session: Session, encoded: Iterable[str]) -> list[Job[R]]:
+        if not session.ready:
+            await session.register()
+        definition, options = self._definition, self._options
+        metadata = current_metadata(self._registry)
+        calls = [new_job(session, definition, each, options, metadata) for each in encoded]
+        return [Job(session, row) for row in await session.enqueue(calls, options.connection)]
+
+
+class AsyncTask(Task[P, R]):
+    """A task made from an `async def`."""
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
+        return cast(Coroutine[Any, Any, R], self._definition.function(*args, **kwargs))
+
+
+class ThreadTask(Task[P, R]):
+    """A task made from a plain `def`. Its jobs run in threads."""
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return cast(R, self._definition.function(*args, **kwargs))

@@ -1,0 +1,72 @@
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+import asyncjobs
+from benchmarks.servers import Postgres, postgres_available
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    for name in list(os.environ):
+        if name == "JOBS_JOB_REENABLE" or name.startswith("ASYNCJOBS_"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A cluster that tests share. One that restarts its server starts its own."""
+    if not postgres_available():
+        pytest.skip("install PostgreSQL's server to run these: apt-get install postgresql")
+    with Postgres(fsync="off") as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def sqlite_file(tmp_path):
+    return str(tmp_path / "jobs.db")
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    return postgres.create_database()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database(request):
+    """An empty database. A test that uses this runs on both stores."""
+    return request.getfixturevalue({"sqlite": "sqlite_file"}.get(request.param, "postgres_url"))
+
+
+@pytest.fixture
+async def jobs(database):
+    """An open queue with default settings and no tasks yet."""
+    async with asyncjobs.JobQueue(database) as queue:
+        yield queue
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Starts `python ARGUMENTS` in the test's folder. Whatever it leaves running is killed."""
+    started = []
+
+    def start(*arguments, env=None, **options):
+        process = subprocess.Popen(
+            [sys.executable, *map(str, arguments)],
+            cwd=tmp_path,
+            env={**os.environ, **(env or {})},
+            text=True,
+            start_new_session=True,
+            **options,
+        )
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        with process, suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
