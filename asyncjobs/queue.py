@@ -7,6 +7,7 @@ from typing import Any, Protocol, Self, Unpack, overload
 
 from . import job, options, reenable, sets
 from .admin import selection, status
+from .admin.doctor import Finding, diagnose
 from .admin.selection import JobIds, States, TaskName
 from .definition import Definition, TaskOptions, define
 from .errors import InvalidValue, UsageError
@@ -195,6 +196,11 @@ class JobQueue:
     async def tasks(self) -> builtins.list[status.TaskInfo]:
         """Every task that the database knows, with its status."""
         return (await status.status(await self._registry.opened())).tasks
+
+    async def doctor(self) -> builtins.list[Finding]:
+        """Why jobs are waiting, each reason with its fix. A healthy queue has no findings."""
+        session = await self._registry.opened()
+        return await diagnose(session, await status.status(session))
 
     async def disable(self, task: TaskName) -> bool:
         """Pause a task: its jobs are kept, and none is claimed. Returns whether that is new."""

@@ -1,0 +1,285 @@
+"""Why jobs are waiting, from what runners record in the database, so that any process can tell."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from shlex import quote
+
+from ..model import to_datetime
+from ..reenable import Verdict
+from ..session import Session
+from ..store import backlog
+from .status import RunnerInfo, Status, TaskInfo
+from .wording import amount, span
+
+# A job that has been ready for fewer seconds than this is only waiting for its turn.
+LONG_WAIT = 10.0
+# Three reports missed in a row.
+LONG_SILENCE = 18.0
+# A rate that only matched the inflow would never work off the backlog.
+_HEADROOM = 1.25
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One reason why jobs wait, and what cures it. Commands in `fix` stand between backticks.
+
+    `kind` is `stuck`, `frozen`, `internal-down`, `blocking`, `disabled`, `manual`, `no-runner`,
+    `unknown-task`, `limited`, `run-rate`, `no-traffic`, `busy` or `backlog`. `task` is a handle,
+    or `None` when the finding is not about one task.
+    """
+
+    kind: str
+    problem: str
+    fix: str
+    task: str | None = None
+
+
+@dataclass(frozen=True)
+class _Wait:
+    """The ready jobs of one task, and the runners that would take them."""
+
+    task: TaskInfo
+    seconds: float
+    takers: Sequence[RunnerInfo]
+
+    @property
+    def jobs(self) -> int:
+        return self.task.counts["queued"]
+
+
+async def diagnose(session: Session, status: Status) -> list[Finding]:
+    """What is wrong with the queue that `status` describes, causes before their effects."""
+    backlogged = [task.id for task in status.tasks if task.counts["queued"]]
+    ages: dict[int, float] = {}
+    for head in await session.store.read(backlog.heads, backlogged) if backlogged else ():
+        age = (status.now - to_datetime(head.ready_since)).total_seconds()
+        ages[head.task] = max(age, ages.get(head.task, 0.0))
+    alive = [runner for runner in status.runners if runner.alive]
+    waits = [
+        _Wait(task, ages.get(task.id, 0.0), [one for one in alive if task.id in one.report.tasks])
+        for task in status.tasks
+        if task.counts["queued"] or _misses_its_schedule(task, status)
+    ]
+    enabled = [wait for wait in waits if wait.task.status != "DISABLED"]
+    return [
+        *_stuck(status),
+        *_runner_trouble(alive),
+        *(_disabled(wait) for wait in waits if wait.task.status == "DISABLED"),
+        *_unattended([wait for wait in enabled if not wait.takers], alive),
+        *_held_up([wait for wait in enabled if wait.seconds >= LONG_WAIT], status),
+    ]
+
+
+def _misses_its_schedule(task: TaskInfo, status: Status) -> bool:
+    # A tick stays due while the previous run is going, as it should.
+    if task.next_run is None or task.running or task.counts["delayed"]:
+        return False
+    return (status.now - task.next_run).total_seconds() >= LONG_WAIT
+
+
+def _is_frozen(runner: RunnerInfo) -> bool:
+    return (runner.silent_for or 0) >= LONG_SILENCE
+
+
+def _stuck(status: Status) -> Iterator[Finding]:
+    for task in status.tasks:
+        ids = [claim.job_id for claim in task.running if claim.stuck]
+        if ids:
+            protected = task.verdict == Verdict.LEAVE
+            yield Finding(
+                "stuck",
+                f"{task.handle} has {amount(len(ids), 'stuck job')}, such as job {ids[0]}, left "
+                "running by a runner that is gone or frozen. "
+                + (
+                    "The configured re-enable list excludes this task, so no sweep will step in."
+                    if protected
+                    else "No runner has swept since."
+                ),
+                f"If it is safe to repeat, run `asyncjobs reenable {quote(task.handle)}`. "
+                f"To give a job up, run `asyncjobs cancel {ids[0]}`.",
+                task.handle,
+            )
+
+
+def _runner_trouble(alive: Sequence[RunnerInfo]) -> Iterator[Finding]:
+    blockers: dict[str, float] = {}
+    for runner in alive:
+        who = f"process {runner.pid} on {runner.host}"
+        if _is_frozen(runner):
+            yield Finding(
+                "frozen",
+                f"The runner in {who} holds {amount(runner.running, 'job')} and has not reported "
+                f"for {span(runner.silent_for or 0)}: it is stopped, its event loop is blocked, "
+                "or it cannot write to the database.",
+                f"Look at its log. If it does not recover, run `kill -9 {runner.pid}` on "
+                f"{runner.host} and start it again; the next sweep brings its jobs back.",
+            )
+        elif runner.report.outage is not None:
+            yield Finding(
+                "internal-down",
+                f"The internal connection of {who} is down: {runner.report.outage}. Its pages "
+                "run their jobs before they are sent, so they are slower.",
+                "Start the runner that internal_url names, with `asyncjobs serve`, or correct "
+                "internal_url. A proxy in between must pass the request on unchanged.",
+            )
+        # Without pages, a blocked loop keeps nobody waiting.
+        if runner.report.mode not in ("run", "serve"):
+            for handle, seconds in runner.report.blockers.items():
+                blockers[handle] = max(seconds, blockers.get(handle, 0.0))
+    for handle, seconds in blockers.items():
+        yield Finding(
+            "blocking",
+            f"{handle} held an app's event loop for {seconds:g} s within the last minute, and no "
+            "page was served meanwhile.",
+            "Make it a plain def, which runs in a thread. For heavy computing, give it "
+            f"manual=True and run {_run_command(handle)}.",
+            handle,
+        )
+
+
+def _disabled(wait: _Wait) -> Finding:
+    handle = wait.task.handle
+    return Finding(
+        "disabled",
+        f"{handle} is disabled. {_waiting([wait])}",
+        f"Run `asyncjobs enable {quote(handle)}`.",
+        handle,
+    )
+
+
+def _unattended(waits: Sequence[_Wait], alive: Sequence[RunnerInfo]) -> Iterator[Finding]:
+    if not alive and (usual := [wait for wait in waits if not wait.task.manual]):
+        yield Finding(
+            "no-runner",
+            f"No runner is alive. {_waiting(usual)}",
+            "Start the app, with a run_rate other than 0, or run `asyncjobs run --wait`.",
+        )
+    for wait in waits:
+        handle = wait.task.handle
+        if wait.task.manual:
+            yield Finding(
+                "manual",
+                f"{handle} is manual, and no runner names it. {_waiting([wait])}",
+                f"Run {_run_command(handle)}.",
+                handle,
+            )
+        elif alive:
+            yield Finding(
+                "unknown-task",
+                f"No live runner takes {handle}: their code does not define it, or they were "
+                f"started for other types. {_waiting([wait])}",
+                f"Import its module in the app and restart that, or run {_run_command(handle)} "
+                "with code that defines it. If the task is gone for good, run "
+                f"`asyncjobs cancel --type {quote(handle)}`.",
+                handle,
+            )
+
+
+def _held_up(waits: Sequence[_Wait], status: Status) -> Iterator[Finding]:
+    """Explain long waits of jobs that some runner would take."""
+    unpaid, crowded, others = [], [], []
+    for wait in waits:
+        task, takers = wait.task, [runner for runner in wait.takers if not _is_frozen(runner)]
+        if not takers:
+            continue
+        if task.concurrency is not None and len(task.running) >= task.concurrency:
+            yield _limited(wait, f"concurrency={task.concurrency}", "")
+        elif all(runner.running >= runner.report.concurrency for runner in takers):
+            crowded.append(wait)
+        elif all(runner.report.run_rate is not None for runner in takers) and not _rate_binds(wait):
+            unpaid.append(wait)
+        elif task.rate_limit is not None:
+            once = f" To ignore it once, run {_run_command(task.handle, '--nothrottle')}."
+            yield _limited(wait, "rate_limit=({}, {:g})".format(*task.rate_limit), once)
+        else:
+            others.append(wait)
+    if crowded:
+        yield Finding(
+            "busy",
+            f"Every slot of the runners is taken{_mostly(status)}. {_waiting(crowded)}",
+            "Raise JobQueue(concurrency=...), give the slow task a concurrency of its own, or add "
+            "a runner with `asyncjobs run --wait`.",
+        )
+    if unpaid:
+        yield _unpaid(unpaid)
+    if others:
+        yield Finding(
+            "backlog",
+            f"The runners are not keeping up{_mostly(status)}. {_waiting(others)} Jobs of a plain "
+            "def also wait for a free thread, and unique jobs for their running twin.",
+            "Add a runner with `asyncjobs run --wait`, or for plain def tasks raise "
+            "JobQueue(threads=...).",
+        )
+
+
+def _rate_binds(wait: _Wait) -> bool:
+    """Whether pages pay for more jobs than the task's own rate limit lets start."""
+    limit = wait.task.rate_limit
+    return limit is not None and _earned(wait.takers) / 60 >= limit[0] / limit[1]
+
+
+def _limited(wait: _Wait, limit: str, other_fix: str) -> Finding:
+    handle = wait.task.handle
+    return Finding(
+        "limited",
+        f"{handle} is held back by its {limit}. {_waiting([wait])}",
+        f"Raise that limit in @jobs.task(...), unless the wait is intended.{other_fix}",
+        handle,
+    )
+
+
+def _unpaid(waits: Sequence[_Wait]) -> Finding:
+    runners = list({runner.id: runner for wait in waits for runner in wait.takers}.values())
+    reports = [runner.report for runner in runners]
+    pages, enqueued = sum(each.pages for each in reports), sum(each.enqueued for each in reports)
+    now = "To work the backlog off now, run `asyncjobs run`."
+    auto = 'run_rate="auto"' + (
+        "" if all(each.mode == "loop" for each in reports) else ' with mode="loop"'
+    )
+    if not pages:
+        waited = [each.max_wait for each in reports if each.max_wait is not None]
+        trickle = f" After {span(min(waited))} they run one at a time." if waited else ""
+        return Finding(
+            "no-traffic",
+            "With a numeric run_rate only pages pay for jobs, and none was served in the last "
+            f"minute. {_waiting(waits)}{trickle}",
+            f"Set {auto}, which needs no traffic. {now}",
+        )
+    earned = _earned(runners)
+    # Either keep up with the inflow, or clear what is left in about a minute.
+    needed = enqueued * _HEADROOM if enqueued > earned else earned + _total(waits)
+    return Finding(
+        "run-rate",
+        f"In the last minute {amount(pages, 'page')} paid for {amount(int(earned), 'job')} at "
+        f"run_rate={earned / pages:.3g}, and {enqueued:,} came in. {_waiting(waits)}",
+        f"Set run_rate={math.ceil(needed / pages * 10) / 10:g} or more, or {auto}. {now}",
+    )
+
+
+def _earned(runners: Sequence[RunnerInfo]) -> float:
+    return sum((runner.report.run_rate or 0) * runner.report.pages for runner in runners)
+
+
+def _total(waits: Sequence[_Wait]) -> int:
+    return sum(wait.jobs for wait in waits)
+
+
+def _waiting(waits: Sequence[_Wait]) -> str:
+    handles = [wait.task.handle for wait in sorted(waits, key=lambda wait: -wait.jobs)]
+    names = ", ".join(handles[:3]) + (f" and {len(handles) - 3} more" if handles[3:] else "")
+    if not (jobs := _total(waits)):
+        return f"A scheduled run of {names} is overdue."
+    oldest = max(wait.seconds for wait in waits)
+    since = f", {'' if jobs == 1 else 'the oldest '}for {span(oldest)}" if oldest >= 1 else ""
+    return f"{amount(jobs, 'job')} of {names} {'is' if jobs == 1 else 'are'} waiting{since}."
+
+
+def _mostly(status: Status) -> str:
+    running = +Counter({task.handle: len(task.running) for task in status.tasks})
+    return "".join(f" ({handle} has {jobs} running)" for handle, jobs in running.most_common(1))
+
+
+def _run_command(handle: str, option: str = "--wait") -> str:
+    return f"`asyncjobs run --type {quote(handle)} {option}`"
