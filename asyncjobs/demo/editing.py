@@ -1,0 +1,98 @@
+"""The pages that enqueue jobs."""
+
+import time
+from contextvars import ContextVar
+from html import escape
+
+from aiohttp import web
+
+from . import tasks
+from .layout import notice, refusal, respond
+from .live import counted
+from .markup import LONGEST_PAGE
+from .reading import requested
+from .titles import Title
+from .wiki import WIKI
+
+_CHORES = {task.handle: task for task in (tasks.refresh_links, tasks.nightly)}
+
+_save_began: ContextVar[float | None] = ContextVar("save_began", default=None)
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/edit/{title:.*}")
+async def edit(request: web.Request) -> web.Response:
+    title, page = await requested(request)
+    body = await _form(request, title, page.text if page else "", page.revision if page else 0)
+    return await respond(request, title.text, body, tabs=title)
+
+
+@routes.post("/edit/{title:.*}")
+async def save(request: web.Request) -> web.Response:
+    began = time.perf_counter()
+    title, _ = await requested(request)
+    try:
+        form = await request.post()
+    except (ValueError, LookupError):
+        return await refusal(request, 400, "The form could not be read: send it as UTF-8.")
+    if not isinstance(text := form.get("text"), str):
+        return await refusal(request, 400, "The form needs a field named text.")
+    text = text.replace("\r\n", "\n").rstrip()
+    async with request.app[WIKI].write() as tables:
+        page = await tables.page(title)
+        revision = page.revision if page else 0
+        if form.get("revision", str(revision)) != str(revision):
+            status, problem = 409, "The page has changed meanwhile. Save again to replace it."
+        elif len(text) > LONGEST_PAGE:
+            status, problem = 413, f"This has {len(text):,} characters; {LONGEST_PAGE:,} fit."
+        else:
+            await tasks.save_page(tables, title, text)
+            _save_began.set(began)
+            return web.Response(status=303, headers={"Location": title.url()})
+    body = notice(f"Not saved. {problem}", "problem") + await _form(request, title, text, revision)
+    return await respond(request, title.text, body, tabs=title, status=status)
+
+
+async def report_duration(request: web.Request, response: web.StreamResponse) -> None:
+    """Timed as the response is sent, since in sync mode jobs run after the handler returns."""
+    began = _save_began.get()
+    if began is not None and response.status == 303:
+        response.headers["Location"] += f"?took={(time.perf_counter() - began) * 1000:.0f}"
+
+
+@routes.get("/maintenance")
+async def maintenance(request: web.Request) -> web.Response:
+    body = f"""<h2>Links</h2>
+<p><code>refresh_links</code> rebuilds the links of every page. After each {tasks.PAGES_PER_STEP}
+it saves a checkpoint and pauses for {tasks.PARSER_PAUSE:g} s. Stop the server halfway, and it goes
+on from there.</p>
+<form method="post" action="/maintenance/refresh_links"><button>Rebuild all links</button></form>
+<h2>Search and sitemap</h2>
+<p>The set <code>nightly</code> indexes the search and then writes the sitemap, at 03:00 UTC.</p>
+<form method="post" action="/maintenance/nightly"><button>Run it now</button></form>"""
+    if request.query.get("enqueued") in _CHORES:
+        body = notice(f"Enqueued {request.query['enqueued']}.") + body
+    return await respond(request, "Maintenance", body)
+
+
+@routes.post(f"/maintenance/{{handle:{'|'.join(_CHORES)}}}")
+async def start_chore(request: web.Request) -> web.Response:
+    job = await _CHORES[request.match_info["handle"]].enqueue()
+    raise web.HTTPSeeOther(f"/maintenance?enqueued={job.task}")
+
+
+async def _form(request: web.Request, title: Title, text: str, revision: int) -> str:
+    users = await request.app[WIKI].read.referring(title, "template")
+    batch = f", and a batch for the {counted(len(users), 'page')} with this template"
+    # A browser drops the newline after <textarea>, so one that begins the text is kept.
+    return f"""<form method="post" action="{title.url("edit")}">
+<input type="hidden" name="revision" value="{revision}">
+<textarea name="text" rows="14" aria-label="Text" autofocus>
+{escape(text)}</textarea>
+<p class="actions"><button>Save</button>
+<span class="quiet">Enqueues one link update{batch if users else ""}.</span></p>
+</form>
+<p class="chips"><code>[[Page]]</code><code>[[Page|label]]</code><code>{{{{Template}}}}</code>
+<code>[[Category:Name]]</code><code>**bold**</code><code>`code`</code><code># Heading</code>
+<code>* item</code><code>&gt; note</code></p>"""

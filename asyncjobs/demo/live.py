@@ -1,0 +1,84 @@
+"""The parts of a page that change as jobs run. The browser asks for them again every second."""
+
+from html import escape
+from typing import Any
+from urllib.parse import urlencode
+
+from aiohttp import web
+
+import asyncjobs
+
+from .markup import link
+from .tasks import apply_template, index_search, jobs, refresh_links
+from .titles import Title
+from .wiki import WIKI, Wiki
+
+# Requests under the queue's prefix are not pages. Anywhere else, each poll and each style sheet
+# would earn jobs at a numeric run rate, and wait for them in sync mode.
+UNCOUNTED = "/_asyncjobs/wiki"
+
+_LONG_JOBS: dict[asyncjobs.Task[..., Any], str] = {
+    apply_template: "Applying {title}",
+    refresh_links: "Rebuilding all links",
+    index_search: "Indexing the search",
+}
+
+routes = web.RouteTableDef()
+
+
+async def activity() -> str:
+    """How many jobs are waiting, and how far the long ones are."""
+    return _live("activity", await _activity())
+
+
+async def listing(wiki: Wiki, target: Title, kind: str) -> str:
+    """The pages that have `target` as a link, a template or a category."""
+    query = urlencode({"title": target.text, "kind": kind})
+    return _live(f"listing?{query}", await _listing(wiki, target, kind))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+@routes.get(f"{UNCOUNTED}/activity")
+async def poll_activity(request: web.Request) -> web.Response:
+    return web.json_response(await _activity())
+
+
+@routes.get(f"{UNCOUNTED}/listing")
+async def poll_listing(request: web.Request) -> web.Response:
+    target, kind = Title.parse(request.query.get("title", "")), request.query.get("kind", "")
+    return web.json_response(await _listing(request.app[WIKI], target, kind))
+
+
+def _live(path: str, html: str) -> str:
+    return f'<div data-live="{UNCOUNTED}/{escape(path)}">{html}</div>'
+
+
+async def _activity() -> str:
+    counts = await jobs.counts()
+    waiting = sum(each["queued"] + each["delayed"] for each in counts.values())
+    running = sum(each["running"] for each in counts.values())
+    failed = sum(each["failed"] for each in counts.values())
+    html = (
+        f'<p class="{"busy" if waiting or running else "idle"}">'
+        f"<b>{counted(waiting, 'job')} waiting</b> · {running} running"
+        f"{f' · {failed:,} failed' if failed else ''}</p>"
+    )
+    unfinished = ["queued", "delayed", "running"]
+    for task, label in _LONG_JOBS.items():
+        if any(counts[task.handle][state] for state in unfinished):
+            for job in await jobs.list(task=task, state=unfinished, limit=3):
+                progress = job.progress or 0
+                html += (
+                    f"<label><span>{escape(label.format_map(job.arguments))}</span>"
+                    f'<progress value="{progress}"></progress><b>{progress:.0%}</b></label>'
+                )
+    return html
+
+
+async def _listing(wiki: Wiki, target: Title, kind: str) -> str:
+    titles = await wiki.read.referring(target, kind)
+    items = "".join(f"<li>{link(title)}</li>" for title in titles)
+    return f'<p class="quiet">{counted(len(titles), "page")}</p><ul class="columns">{items}</ul>'
