@@ -1,0 +1,39 @@
+"""The routes that change something."""
+
+from typing import Any
+
+from ...errors import InvalidValue
+from ...queue import JobQueue
+from ..messages import Reply
+from .parameters import Parameters
+from .replies import json_reply
+
+
+class Changes:
+    def __init__(self, jobs: JobQueue) -> None:
+        self._jobs = jobs
+
+    async def run(self, given: Parameters, task: str) -> Reply:
+        job = await self._jobs.enqueue(task, given.mapping("arguments"))
+        return json_reply({"id": job.id, "task": job.task, "state": job.state})
+
+    async def reenable(self, given: Parameters) -> Reply:
+        return json_reply(await self._jobs.reenable(given.actions, dry_run=given.flag("dry_run")))
+
+    async def disable(self, given: Parameters, task: str) -> Reply:
+        return json_reply({"changed": await self._jobs.disable(task)})
+
+    async def enable(self, given: Parameters, task: str) -> Reply:
+        return json_reply({"changed": await self._jobs.enable(task)})
+
+    async def retry(self, given: Parameters) -> Reply:
+        return json_reply({"changed": await self._jobs.retry(**_selection(given))})
+
+    async def cancel(self, given: Parameters) -> Reply:
+        return json_reply({"changed": await self._jobs.cancel(**_selection(given))})
+
+
+def _selection(given: Parameters) -> dict[str, Any]:
+    if not given.names:
+        raise InvalidValue("say which jobs, with ids, task or state")
+    return {"ids": given.numbers("ids"), "task": given.text("task"), "state": given.listed("state")}

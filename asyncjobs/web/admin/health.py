@@ -1,0 +1,56 @@
+"""Whether the store answers and no job stays stuck. It counts no jobs, so it is always cheap."""
+
+import asyncio
+from time import monotonic
+
+from ...admin.wording import amount
+from ...model import JobRow
+from ...queue import JobQueue
+from ...reenable import Verdict
+from ...runner.upkeep import SWEEP_EVERY
+from ...session import Session
+from ...store import stuck
+from ..messages import Reply, text_reply
+from .parameters import Parameters
+from .shared import SharedRead
+
+# How long a live runner is given to rescue a job, from when this process first saw it stuck.
+SWEEPS_CHANCE = 4 * SWEEP_EVERY
+_LOOK_EVERY = 0.1
+
+
+class Health:
+    def __init__(self, jobs: JobQueue) -> None:
+        self._registry = jobs._registry
+        self._verdict = SharedRead(self._judge)
+        # When the sweep's chance ends, for each stuck claim.
+        self._deadlines: dict[tuple[int, int], float] = {}
+
+    async def check(self, given: Parameters) -> Reply:
+        """Waits for the sweep when it first meets a stuck job, so that one call is enough."""
+        session = await self._registry.opened()
+        while (reply := await self._verdict.get(session)) is None:
+            await asyncio.sleep(_LOOK_EVERY)
+        return reply
+
+    async def _judge(self, session: Session) -> Reply | None:
+        census = await stuck.census(session.store)
+        now = monotonic()
+
+        def deadline(job: JobRow) -> float:
+            never_swept = census.tasks[job.task].verdict == Verdict.LEAVE
+            return now if never_swept else now + SWEEPS_CHANCE
+
+        self._deadlines = {
+            (job.id, job.claim): self._deadlines.get((job.id, job.claim), deadline(job))
+            for job in census.running
+            if census.is_stuck(job)
+        }
+        staying = [job_id for (job_id, _), until in self._deadlines.items() if until <= now]
+        if staying:
+            return text_reply(
+                503,
+                f"{amount(len(staying), 'stuck job')}, such as job {staying[0]}: "
+                "run `asyncjobs doctor`",
+            )
+        return None if self._deadlines else text_reply(200, "ok")

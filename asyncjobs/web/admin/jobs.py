@@ -1,0 +1,104 @@
+"""Jobs as JSON, cut to a size that neither the app's loop nor a browser notices.
+
+Stored values are shown as JSON text. That needs no task's code, so it also works for arguments
+that no longer fit their signature, and a browser cannot round its numbers.
+"""
+
+import json
+from dataclasses import replace
+
+from ... import options
+from ...admin import selection
+from ...errors import JobNotFound
+from ...job import Job
+from ...queue import JobQueue
+from ...store import inspection
+from ..messages import Reply
+from .parameters import Parameters, whole_number
+from .replies import json_reply
+
+USUAL_PAGE = 25
+LARGEST_PAGE = 100
+LONGEST_IN_LIST = 200
+LONGEST_VALUE = 20_000
+
+
+class JobPages:
+    def __init__(self, jobs: JobQueue) -> None:
+        self._jobs = jobs
+
+    async def many(self, given: Parameters) -> Reply:
+        session = await self._jobs._registry.opened()
+        asked = given.number("limit")
+        limit = USUAL_PAGE if asked is None else options.integer("limit", asked, most=LARGEST_PAGE)
+        order = options.choice("order", given.text("order") or "newest", ("newest", "oldest"))
+        wanted = await selection.job_filter(
+            session, None, given.text("task"), given.listed("state")
+        )
+        rows = await session.store.read(
+            inspection.find,
+            replace(wanted, parent=given.number("parent")),
+            limit + 1,
+            given.number("after"),
+            order == "newest",
+        )
+        if any(row.task not in session.handles for row in rows):
+            await session.tasks()
+        return json_reply(
+            {
+                "jobs": [_brief(Job(session, row)) for row in rows[:limit]],
+                "next": rows[limit - 1].id if rows[limit:] else None,
+            }
+        )
+
+    async def one(self, given: Parameters, job_id: str) -> Reply:
+        job = await self._jobs.get(whole_number("a job's id", job_id))
+        if job is None:
+            raise JobNotFound(
+                f"there is no job {job_id}: it was purged, is older than keep_done, "
+                "or never existed"
+            )
+        return json_reply(_full(job))
+
+
+def _facts(job: Job[object]) -> dict[str, object]:
+    names = ("id", "task", "state", "priority", "attempt", "max_attempts", "rescues", "progress")
+    return {name: getattr(job, name) for name in (*names, "enqueued_at", "run_at", "parent")} | {
+        "children": job._row.children
+    }
+
+
+def _brief(job: Job[object]) -> dict[str, object]:
+    # Large arguments are stored apart, and a list leaves them there.
+    arguments = _readable(job._row.arguments or None, indent=None)
+    return _facts(job) | {
+        "arguments": arguments and _cut(arguments, LONGEST_IN_LIST),
+        "error": _cut(job.error or "", LONGEST_IN_LIST) or None,
+    }
+
+
+def _full(job: Job[object]) -> dict[str, object]:
+    row = job._row
+    return _facts(job) | {
+        "arguments": _readable(row.arguments),
+        "result": _readable(row.result),
+        "checkpoint": _readable(row.checkpoint),
+        "metadata": job.metadata,
+        "successor": row.successor,
+        "error": job.error,
+        "history": job.history,
+    }
+
+
+def _readable(stored: str | None, indent: int | None = 2) -> str | None:
+    if stored is None:
+        return None
+    if len(stored) <= LONGEST_VALUE:
+        stored = json.dumps(json.loads(stored), ensure_ascii=False, indent=indent)
+    return _cut(stored, LONGEST_VALUE)
+
+
+def _cut(text: str, longest: int) -> str:
+    if len(text) <= longest:
+        return text
+    return f"{text[:longest]}… ({len(text) - longest:,} more characters)"

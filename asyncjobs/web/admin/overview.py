@@ -1,0 +1,60 @@
+"""The whole queue at a glance, for dashboards and for Prometheus."""
+
+from ...admin import doctor, metrics
+from ...admin.status import RunnerInfo, TaskInfo
+from ...queue import JobQueue
+from ...session import Session
+from ..messages import Reply
+from .parameters import Parameters
+from .replies import data_reply, json_reply
+from .shared import SharedRead
+
+
+class Overview:
+    def __init__(self, jobs: JobQueue) -> None:
+        self._registry = jobs._registry
+        self._reading = SharedRead(metrics.read)
+        self._json = SharedRead(self._as_json)
+        self._metrics = SharedRead(self._as_metrics)
+
+    async def json(self, given: Parameters) -> Reply:
+        return await self._json.get(await self._registry.opened())
+
+    async def metrics(self, given: Parameters) -> Reply:
+        return await self._metrics.get(await self._registry.opened())
+
+    def forget(self) -> None:
+        """Operators see their own changes at once."""
+        for shared in (self._reading, self._json, self._metrics):
+            shared.forget()
+
+    async def _as_json(self, session: Session) -> Reply:
+        reading = await self._reading.get(session)
+        status = reading.status
+        return json_reply(
+            {
+                "now": status.now,
+                "findings": await doctor.diagnose(session, status),
+                "tasks": [_task(session, task, reading.ages[task.id]) for task in status.tasks],
+                "runners": list(map(_runner, status.runners)),
+            }
+        )
+
+    async def _as_metrics(self, session: Session) -> Reply:
+        text = metrics.exposition(await self._reading.get(session))
+        return data_reply(text.encode(), {"Content-Type": metrics.CONTENT_TYPE})
+
+
+def _task(session: Session, task: TaskInfo, age: float) -> dict[str, object]:
+    shown = {name: value for name, value in vars(task).items() if name != "running"}
+    return shown | {
+        "defined": task.id in session.definitions,
+        "oldest_queued": age,
+        "running_since": min((claim.since for claim in task.running), default=None),
+        "stuck": sum(claim.stuck for claim in task.running),
+    }
+
+
+def _runner(runner: RunnerInfo) -> dict[str, object]:
+    own = {name: value for name, value in vars(runner).items() if name != "report"}
+    return own | vars(runner.report)

@@ -1,0 +1,120 @@
+"""A request's parameters, whether they came in its query, a form or a JSON object."""
+
+import json
+import re
+from collections.abc import Collection
+from typing import Any, Self
+from urllib.parse import parse_qsl
+
+from ... import options
+from ...admin.selection import LARGEST_ID
+from ...errors import InvalidType, InvalidValue
+from ..messages import Request
+
+_YES, _NO = ("1", "true", "yes", "on", ""), ("0", "false", "no", "off")
+
+
+class Parameters:
+    """Each accessor raises `InvalidValue` or `InvalidType`, naming the parameter."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, list[Any]] = {}
+
+    @classmethod
+    def of(cls, request: Request) -> Self:
+        given = cls()
+        given._add_form(request.query)
+        body = request.body.decode(errors="replace").strip()
+        # By its look too, because `curl -d` calls every body a form.
+        if body.startswith(("{", "[")) or (
+            body and "json" in request.headers.get("content-type", "")
+        ):
+            for name, value in _json_object("the body", body).items():
+                if value is not None:
+                    given._add(name, value if isinstance(value, list) else [value])
+        else:
+            given._add_form(body)
+        return given
+
+    @property
+    def names(self) -> Collection[str]:
+        return self._values.keys()
+
+    @property
+    def actions(self) -> str | None:
+        return self.listed("actions")
+
+    def text(self, name: str) -> str | None:
+        if name not in self._values:
+            return None
+        if len(self._values[name]) != 1:
+            raise InvalidValue(f"{name} takes one value")
+        return self.listed(name)
+
+    def listed(self, name: str) -> str | None:
+        """Every value of `name`, with commas between them."""
+        if name not in self._values:
+            return None
+        for value in self._values[name]:
+            if not isinstance(value, str | int):
+                raise InvalidType(options.expected(name, "text or a whole number", value))
+        return ",".join(map(str, self._values[name]))
+
+    def number(self, name: str) -> int | None:
+        text = self.text(name)
+        return None if text is None else whole_number(name, text)
+
+    def numbers(self, name: str) -> list[int] | None:
+        text = self.listed(name)
+        if text is None:
+            return None
+        return [whole_number(name, each) for each in text.replace(",", " ").split()]
+
+    def flag(self, name: str) -> bool:
+        text = self.text(name)
+        if text is not None and text.strip().lower() not in _YES + _NO:
+            raise InvalidValue(options.expected(name, "true or false", text))
+        return text is not None and text.strip().lower() in _YES
+
+    def mapping(self, name: str) -> dict[str, Any] | None:
+        """A JSON object, given as one or as its text."""
+        match self._values.get(name):
+            case None:
+                return None
+            case [dict(value)]:
+                return value
+            case [str(text)]:
+                return _json_object(name, text)
+            case values:
+                raise InvalidType(options.expected(name, "one JSON object", values))
+
+    def _add(self, name: str, values: list[Any]) -> None:
+        # Lists may be written as PHP does: `actions[]` or `actions[0]`.
+        self._values.setdefault(re.sub(r"\[\d*\]$", "", name), []).extend(values)
+
+    def _add_form(self, form: str) -> None:
+        for name, value in parse_qsl(form, keep_blank_values=True):
+            if name.startswith("actions") and re.search("(^|,) ", value):
+                raise InvalidValue(
+                    "a token in actions starts with a space, which is what an unescaped + becomes "
+                    "in a URL or a form: write %2B for +, and no space after a comma"
+                )
+            self._add(name, [value])
+
+
+def whole_number(name: str, text: str) -> int:
+    try:
+        number = int(text)
+    except ValueError:
+        raise InvalidValue(options.expected(name, "a whole number", text)) from None
+    return options.integer(name, number, least=0, most=LARGEST_ID)
+
+
+def _json_object(name: str, text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidValue(f"{name} must be valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise InvalidType(options.expected(name, "a JSON object", value))
+    return value

@@ -1,0 +1,16 @@
+// Where the reader is. It is all in the fragment, so every view has a link that can be shared.
+
+export function query(parameters) {
+  const given = Object.entries(parameters).filter(([, value]) => value);
+  return given.length ? `?${new URLSearchParams(given)}` : "";
+}
+
+export const jobsLink = (filter = {}) => `#/jobs${query(filter)}`;
+
+export const jobLink = (id) => `#/jobs/${encodeURIComponent(id)}`;
+
+export function currentRoute() {
+  const [path, search] = location.hash.replace(/^#\/?/, "").split("?");
+  const [section, id] = path.split("/");
+  return { section, id, parameters: Object.fromEntries(new URLSearchParams(search)) };
+}

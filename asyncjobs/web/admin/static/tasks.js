@@ -1,0 +1,101 @@
+// Every task, with its switches.
+
+import { runTask, setEnabled } from "./actions.js";
+import { h } from "./dom.js";
+import { capitalized, duration, number } from "./format.js";
+import { redraw } from "./live.js";
+import { badge, button, empty, note, table, time, withCode } from "./parts.js";
+import { reenableBox } from "./reenable.js";
+import { jobLink, jobsLink } from "./routes.js";
+
+const TONES = { ENABLED: "done", RUNNING: "running", DISABLED: "cancelled" };
+const VERDICTS = { leave: "never rescued", force: "always re-enabled" };
+
+export function tasksView() {
+  const drawBox = reenableBox();
+  let search = "";
+
+  function oninput({ target }) {
+    search = target.value.trim().toLowerCase();
+    redraw();
+  }
+
+  function draw({ now, tasks }) {
+    const found = tasks.filter((task) => task.handle.toLowerCase().includes(search));
+    const nothing = tasks.length
+      ? empty("No such task", `No handle contains “${search}”.`)
+      : empty("No tasks yet", withCode("Register a function with `@jobs.task`."));
+    const field = { type: "search", placeholder: "Find a task", "aria-label": "Find a task" };
+    return [
+      h("div.heading", h("h1", "Tasks"), h("input", { ...field, oninput })),
+      h("section.card", found.length ? table(columns(now), found) : nothing),
+      drawBox(),
+    ];
+  }
+
+  return { title: "Tasks", draw };
+}
+
+const columns = (now) => [
+  {
+    name: "Task",
+    kind: "lead",
+    cell: (task) => [
+      h("a.name", { href: jobsLink({ task: task.handle }) }, task.handle),
+      note(traits(task).join(" · ")),
+    ],
+  },
+  {
+    name: "Status",
+    cell: (task) => [
+      badge(task.status.toLowerCase(), TONES[task.status]),
+      task.stuck > 0 && h("div.note.problem", `${number(task.stuck)} stuck`),
+      task.running_since && note("since ", time(task.running_since, now)),
+    ],
+  },
+  ...["queued", "delayed", "running", "done", "failed"].map((state) => ({
+    name: capitalized(state),
+    kind: "figure",
+    cell: ({ counts, handle }) =>
+      counts[state]
+        ? h(`a.count.${state}`, { href: jobsLink({ task: handle, state }) }, number(counts[state]))
+        : h("span.faint", "0"),
+  })),
+  {
+    name: "Schedule",
+    cell: ({ schedule, next_run }) =>
+      schedule
+        ? [h("code", schedule), next_run && note("next ", time(next_run, now))]
+        : h("span.faint", "–"),
+  },
+  {
+    name: "Last result",
+    cell: ({ last_result, last_job, last_run }) =>
+      last_result
+        ? [h("a", { href: jobLink(last_job) }, badge(last_result)), note(time(last_run, now))]
+        : h("span.faint", "–"),
+  },
+  { name: "", head: h("span.unseen", "Actions"), kind: "controls", cell: switches },
+];
+
+function traits({ id, manual, concurrency, rate_limit, verdict }) {
+  return [
+    `id ${id}`,
+    manual && "manual",
+    concurrency && `${number(concurrency)} at a time`,
+    rate_limit && `${number(rate_limit[0])} per ${duration(rate_limit[1])}`,
+    VERDICTS[verdict],
+  ].filter(Boolean);
+}
+
+function switches(task) {
+  const off = task.status === "DISABLED";
+  return h(
+    "div.buttons",
+    button("Run now", () => runTask(task), {
+      disabled: !task.defined,
+      title: !task.defined && "The process that serves this page does not define the task.",
+    }),
+    button(off ? "Enable" : "Disable", () => setEnabled(task.handle, off), { "data-key": "switch" }),
+  );
+}
