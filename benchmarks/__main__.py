@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from . import features, peers, soak, sweep
+from . import chaos, features, peers, soak, sweep
 from .harness import Refused
 
 COMMANDS = {
@@ -11,6 +11,7 @@ COMMANDS = {
     "peers": peers,
     "features": features,
     "soak": soak,
+    "chaos": chaos,
 }
 
 

@@ -1,0 +1,91 @@
+"""Kill, stop and terminate processes under a mixed load, and audit a ledger of what ran.
+
+Two web processes and two runners share one store. On PostgreSQL the server is restarted too. The
+seed fixes the order of the faults, but not what each process is doing when they strike.
+"""
+
+import argparse
+import asyncio
+import tempfile
+import time
+from pathlib import Path
+
+from ..harness import Row, add_output_argument, count, progress
+from ..report import Target, print_table, publish
+from ..stores import Stores, add_store_argument
+from . import ledger
+from .audit import VIOLATIONS, Audit
+from .director import Director
+from .member import Stage
+from .sabotage import SABOTAGE
+
+_RESCUE_GOAL = {"sqlite": 2, "postgres": 15}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_store_argument(parser)
+    default = "(default: %(default)s)"
+    parser.add_argument("--jobs", type=count, default=100_000, help=f"at least so many {default}")
+    parser.add_argument("--kills", type=count, default=50, help=f"by SIGKILL {default}")
+    parser.add_argument("--seed", type=int, default=1, help=default)
+    parser.add_argument(
+        "--sabotage",
+        type=str.lower,
+        choices=SABOTAGE,
+        help="break this in every process, to see the audit fail",
+    )
+    add_output_argument(parser)
+
+
+def _rescue_times(audit: Audit, goal: float) -> list[Target]:
+    """Seconds from a kill until its jobs run again. Twice-lost jobs take turns, so some wait."""
+    waits = sorted(audit.rescue_seconds)
+    return [
+        Target(
+            f"seconds to rescue, {name}",
+            waits[int(share * (len(waits) - 1))] if waits else None,
+            goal,
+            at_most=True,
+        )
+        for name, share in (("median", 0.5), ("p99", 0.99), ("longest", 1))
+    ]
+
+
+def main(arguments: argparse.Namespace) -> int:
+    began = time.monotonic()
+    with Stores(arguments.store) as stores, stores.fresh() as database:
+        folder = Path(stores.enter_context(tempfile.TemporaryDirectory(prefix="asyncjobs-chaos-")))
+        stage = Stage(database, folder / "ledger", arguments.sabotage)
+        restart = stores._postgres.restart if stores.kind == "postgres" else None
+        director = Director(stage, arguments.jobs, arguments.kills, arguments.seed, restart)
+        failed = asyncio.run(director.run())
+        given_up = [
+            job.arguments["number"]
+            for job in failed
+            if job.history[-1].outcome in ("lost", "interrupted")
+        ]
+        audit = Audit(ledger.read(stage.ledger), given_up)
+    progress("")
+    once_only = sum(job.max_attempts == 1 for job in failed)
+    totals = {
+        "acknowledged": audit.counts["acknowledged"],
+        **director.faults,
+        "re-run": audit.counts["re-run"],
+        "once-only jobs failed": once_only,
+        "other jobs failed": len(failed) - once_only,
+        "rescues timed": len(audit.rescue_seconds),
+        "seconds": round(time.monotonic() - began),
+    }
+    print_table(["chaos", "total", ""], ([name, f"{n:,}", ""] for name, n in totals.items()))
+    found = [f"{name}: {audit.counts[name]}" for name in VIOLATIONS if audit.counts[name]]
+    row = Row(
+        notes=[f"{name}: {n}" for name, n in totals.items()], errors=director.problems + found
+    )
+    targets = [Target(name, audit.counts[name], 0, at_most=True) for name in VIOLATIONS]
+    targets += _rescue_times(audit, _RESCUE_GOAL[stores.kind])
+    status = publish(
+        f"chaos-{stores.kind}", arguments, {"chaos": row}, targets=targets, servers=stores.versions
+    )
+    for error in row.errors:
+        print(f"FAILED: {error}")
+    return status

@@ -1,0 +1,32 @@
+"""Faults planted in a member's open store, to show that the audit finds them."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from asyncjobs import transitions
+from asyncjobs.model import JobRow, NewJob, RunnerRow
+
+
+def _take_others_for_dead(store: Any) -> None:
+    async def dead_runners(runners: Sequence[RunnerRow], silences: object) -> list[int]:
+        return [runner.id for runner in runners if runner.pid != os.getpid()]
+
+    store.dead_runners = dead_runners
+
+
+def _acknowledge_before_the_commit(store: Any) -> None:
+    really_enqueue = store.writer.enqueue
+
+    async def enqueue(calls: Sequence[NewJob]) -> list[JobRow]:
+        asyncio.get_running_loop().call_later(0.5, really_enqueue, calls)
+        return [transitions.created(call, store.clock()) for call in calls]
+
+    store.writer.enqueue = enqueue
+
+
+SABOTAGE: dict[str, Callable[[Any], None]] = {
+    "liveness": _take_others_for_dead,
+    "commit": _acknowledge_before_the_commit,
+}
