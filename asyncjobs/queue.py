@@ -9,6 +9,7 @@ from . import job, options, reenable, sets
 from .admin import selection, status
 from .admin.doctor import Finding, diagnose
 from .admin.selection import JobIds, States, TaskName
+from .calls import UsingOptions
 from .definition import Definition, TaskOptions, define
 from .errors import InvalidValue, UsageError
 from .job import Job
@@ -121,10 +122,18 @@ class JobQueue:
         function = sets.stepping_through(sets.check_steps(self._registry, name, steps))
         return self._add(replace(define(function, {**options, "name": name}), is_set=True))
 
-    async def enqueue(self, task: TaskName, arguments: Mapping[str, Any] | None = None) -> Job[Any]:
-        """Enqueue a task by its handle or id. Raises what `Task.enqueue` does."""
+    async def enqueue(
+        self,
+        task: TaskName,
+        arguments: Mapping[str, Any] | None = None,
+        **using: Unpack[UsingOptions],
+    ) -> Job[Any]:
+        """Enqueue a task by handle or id, with the options of `using`. Raises as `Task.enqueue`."""
         handle = await selection.defined_task(await self._registry.opened(), task)
-        return (await self._tasks[handle].enqueue_many([{} if arguments is None else arguments]))[0]
+        named = {} if arguments is None else arguments
+        # Checked here, so that an error does not speak of an item in a list.
+        self._registry.definitions[handle].signature.encode_named(named)
+        return (await self._tasks[handle].using(**using).enqueue_many([named]))[0]
 
     async def run(
         self,
@@ -255,9 +264,7 @@ class JobQueue:
     ) -> int:
         """Delete jobs and say how many. Spares delayed and running ones unless they are named."""
         session = await self._registry.opened()
-        wanted = await selection.job_filter(
-            session, None, task, state, (QUEUED, DONE, FAILED, CANCELLED)
-        )
+        wanted = await selection.job_filter(session, None, task, state, selection.USUALLY_PURGED)
         if dry_run:
             return await session.store.read(inspection.count, wanted)
         return await bulk.purge(session.store, wanted)

@@ -6,7 +6,7 @@ from typing import Any
 from .. import options
 from ..errors import InvalidType, TaskNotFound, did_you_mean
 from ..job import Job
-from ..model import JobFilter, state_code
+from ..model import CANCELLED, DONE, FAILED, QUEUED, JobFilter, state_code
 from ..session import Session
 from ..task import Task
 
@@ -15,6 +15,7 @@ States = str | Iterable[str]
 JobIds = int | Job[Any] | Iterable[int | Job[Any]]
 
 LARGEST_ID = 2**63 - 1
+USUALLY_PURGED = (QUEUED, DONE, FAILED, CANCELLED)
 
 
 def job_id(job: object) -> int:

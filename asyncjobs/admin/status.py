@@ -17,6 +17,7 @@ from ..model import (
 )
 from ..session import Session
 from ..store import inspection, stuck, tallies
+from ..store.sql import Operation, Transaction
 from ..store.stuck import Census
 
 
@@ -88,8 +89,7 @@ async def counts(session: Session) -> dict[str, dict[str, int]]:
 
 async def status(session: Session) -> Status:
     store = session.store
-    by_task = await store.read(inspection.counts)
-    ended = await store.read(tallies.load)
+    by_task, ended = await store.read(_counted)
     census = await stuck.census(store, everything=True)
     runners = _runners(census)
     claims: dict[int, list[ClaimInfo]] = {}
@@ -100,6 +100,13 @@ async def status(session: Session) -> Status:
         for task in census.tasks.values()
     ]
     return Status(to_datetime(census.now), tasks, list(runners.values()))
+
+
+def _counted(
+    tx: Transaction,
+) -> Operation[tuple[dict[int, list[int]], dict[tuple[int, int], tallies.Tally]]]:
+    """On one snapshot, or a job that ended in between would count both as live and as ended."""
+    return (yield from inspection.counts(tx)), (yield from tallies.load(tx))
 
 
 def _by_state(numbers: list[int] | None) -> dict[str, int]:

@@ -1,0 +1,33 @@
+"""The `asyncjobs` command."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from ..errors import Error
+from . import parser, terminal
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status: 0 fine, 1 trouble found, 2 wrong use."""
+    try:
+        with terminal.set_up():
+            args = parser.parse(sys.argv[1:] if argv is None else argv)
+            # Imported only now, since some commands need aiohttp, which is slow to import.
+            command = getattr(import_module(f".{args.module}", __name__), args.command)
+            status: int = asyncio.run(command(args))
+            return status
+    except Error as error:
+        terminal.note(f"asyncjobs: {error}")
+        return 2
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # Python flushes once more at exit, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE

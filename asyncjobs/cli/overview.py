@@ -1,0 +1,113 @@
+"""`asyncjobs tasks` and `asyncjobs doctor`."""
+
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from .. import reenable
+from ..admin.doctor import diagnose
+from ..admin.status import ClaimInfo, TaskInfo, status
+from ..admin.wording import amount
+from ..errors import UsageError
+from ..web import settings
+from . import terminal
+from .showing import note_other_work
+from .target import TOKEN_VARIABLE, Target, opened
+
+
+async def tasks(args: Namespace) -> int:
+    if args.actions is not None and not args.urls:
+        raise UsageError("--actions goes with --urls; to apply a list, use `asyncjobs reenable`")
+    async with opened(args, prefers_app=args.urls) as target:
+        found = await target.jobs.tasks()
+    if args.urls:
+        urls = _urls(target, found, args.actions)
+        if args.json:
+            print(terminal.as_json(urls))
+        else:
+            terminal.table([*urls["run"].items(), ("(re-enable)", urls["reenable"])])
+    elif args.json:
+        print(terminal.as_json([_as_data(task) for task in found]))
+    else:
+        header = ("ID", "HANDLE", "STATUS", "QUEUED", "LAST RUN", "LAST RESULT", "NEXT RUN")
+        terminal.table([header, *map(_as_row, found)])
+        for line in (line for task in found for line in _whereabouts(task)):
+            terminal.say(line)
+    return 0
+
+
+async def doctor(args: Namespace) -> int:
+    async with opened(args) as target:
+        now = await status(target.session)
+        findings = await diagnose(target.session, now)
+    if args.json:
+        print(terminal.as_json([asdict(finding) for finding in findings]))
+        return 1 if findings else 0
+    for finding in findings:
+        terminal.say(f"{finding.kind}:")
+        terminal.paragraph(finding.problem, "  ")
+        # Never wrapped, so that its commands can be copied.
+        terminal.say(f"  Fix: {finding.fix}")
+    if not findings:
+        alive = amount(sum(runner.alive for runner in now.runners), "runner")
+        queued = amount(sum(task.counts["queued"] for task in now.tasks), "job")
+        terminal.say(f"Nothing is holding jobs up: {alive} alive, {queued} queued.")
+    note_other_work({task.handle: task.counts for task in now.tasks})
+    return 1 if findings else 0
+
+
+def _as_row(task: TaskInfo) -> tuple[object, ...]:
+    last_run, next_run = map(terminal.local_time, (task.last_run, task.next_run))
+    queued = task.counts["queued"]
+    return task.id, task.handle, task.status, queued, last_run, task.last_result, next_run
+
+
+def _as_data(task: TaskInfo) -> dict[str, object]:
+    running = [
+        {
+            "job": claim.job_id,
+            "since": claim.since,
+            "host": claim.runner and claim.runner.host,
+            "pid": claim.runner and claim.runner.pid,
+            "alive": claim.runner is not None and claim.runner.alive,
+            "stuck": claim.stuck,
+        }
+        for claim in task.running
+    ]
+    return {**vars(task), "running": running}
+
+
+def _whereabouts(task: TaskInfo) -> Iterator[str]:
+    """A line for each runner that holds jobs of the task."""
+    by_runner: dict[int | None, list[ClaimInfo]] = {}
+    for claim in task.running:
+        by_runner.setdefault(claim.runner.id if claim.runner else None, []).append(claim)
+    for claims in by_runner.values():
+        runner, since = claims[0].runner, min(claim.since for claim in claims)
+        where = "a runner that has shut down"
+        if runner is not None:
+            health = "frozen" if any(claim.stuck for claim in claims) else "alive"
+            where = f"process {runner.pid} on {runner.host} ({health if runner.alive else 'dead'})"
+        running = f"{amount(len(claims), 'job')} running since {terminal.local_time(since)}"
+        yield f"{task.handle}: {running} in {where}"
+
+
+def _urls(target: Target, found: Sequence[TaskInfo], actions: str | None) -> dict[str, Any]:
+    from ..web.admin.urls import signed_url
+
+    checked = settings.check("tasks", target.web_options())
+    token, prefix = checked.admin_token, target.mount + checked.prefix
+    if token is None:
+        raise UsageError(
+            "URLs are signed with the admin token: name an app that has an admin_token with "
+            f"--app, or set {TOKEN_VARIABLE}"
+        )
+    if actions is not None:
+        selection = reenable.parse(actions).select({task.id: task.handle for task in found})
+        for message in selection.skipped:
+            terminal.note(f"It will skip a name: {message}")
+    return {
+        "run": {task.handle: prefix + signed_url(token, f"/tasks/{task.id}/run") for task in found},
+        "reenable": prefix + signed_url(token, "/reenable", actions),
+    }

@@ -1,0 +1,225 @@
+"""The commands and their options."""
+
+import argparse
+import re
+import textwrap
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+from .. import options
+from ..errors import Error, UsageError, did_you_mean
+from ..model import STATES
+from . import values
+
+_MOST_PROCESSES = 256
+_APP = "module:name of a JobQueue, an app, or a function that returns one (or $ASYNCJOBS_APP)"
+_DB = "a SQLite file or postgresql:// URL that holds a queue already (or $ASYNCJOBS_DB)"
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(**settings, allow_abbrev=False, formatter_class=formatter)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+    def flag(self, name: str, help: str) -> None:
+        self.add_argument(name, action="store_true", help=help)
+
+    def value(
+        self, name: str, metavar: str, read: Callable[[str], object], help: str, **more: Any
+    ) -> None:
+        def checked(text: str) -> object:
+            try:
+                return read(text)
+            except Error as error:
+                # argparse would replace the message of any other error with its own.
+                raise argparse.ArgumentTypeError(str(error)) from None
+
+        self.add_argument(name, metavar=metavar, type=checked, help=help, **more)
+
+    def types(self) -> None:
+        help = "only this task, by handle or id; may be repeated"
+        self.value("--type", "T", values.names, help, action="extend", dest="types")
+
+    def selection(self, usual: str) -> None:
+        self.types()
+        help = f"any of {', '.join(STATES)}; by default {usual}"
+        self.value("--status", "S", values.states, help, action="extend", dest="states")
+
+    def port(self, default: int) -> None:
+        read = partial(values.whole, least=0, most=65535)
+        self.value("--port", "N", read, f"default {default}; 0 takes a free one", default=default)
+
+
+class _Commands:
+    def __init__(self) -> None:
+        self.main = _Parser(
+            prog="asyncjobs",
+            description="Run and look after the jobs of an asyncjobs queue.",
+            epilog="example:\n  asyncjobs doctor --db jobs.db\n\n"
+            "exit status: 0 fine, 1 a job failed or doctor found a problem, 2 wrong use",
+        )
+        self.main.add_argument("--app", help=_APP)
+        self.main.add_argument("--db", help=_DB)
+        self._group = self.main.add_subparsers(dest="command", metavar="COMMAND", title="commands")
+        self.by_name: dict[str, _Parser] = {}
+
+    def add(
+        self, path: str, summary: str, *examples: str, app: str = _APP, db: str = _DB
+    ) -> _Parser:
+        """`path` is the module and the function that do the work."""
+        module, name = path.split(".")
+        command = self.by_name[name] = self._group.add_parser(
+            name,
+            help=summary,
+            description=textwrap.fill(f"{summary[0].upper()}{summary[1:]}."),
+            epilog="example:" + "".join(f"\n  asyncjobs {name} {each}" for each in examples),
+        )
+        command.set_defaults(module=module)
+        # Without a default, so that these may also stand before the command.
+        command.add_argument("--app", default=argparse.SUPPRESS, help=app)
+        command.add_argument("--db", default=argparse.SUPPRESS, help=db)
+        return command
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Raises `UsageError`, or `SystemExit` once it has printed help."""
+    commands = _Commands()
+    for add in (_running, _looking, _changing):
+        add(commands)
+    if argv and not argv[0].startswith("-"):
+        argv = [options.choice("the command", argv[0], commands.by_name), *argv[1:]]
+    if "reenable" in argv or "--actions" in argv:
+        # A space keeps argparse from taking an exclusion such as -all for an option.
+        argv = [f" {each}" if re.match(r"-(?!-|h$)", each) else each for each in argv]
+    args, unknown = commands.main.parse_known_args(argv)
+    command = commands.by_name.get(args.command, commands.main)
+    if unknown:
+        known = re.findall(r"--[a-z-]+", command.format_usage())
+        command.error(f"unexpected {unknown[0]!r}{did_you_mean(unknown[0], known)}")
+    if args.command is None:
+        command.error(f"name a command: {', '.join(commands.by_name)}")
+    return args
+
+
+def _running(commands: _Commands) -> None:
+    run = commands.add(
+        "running.run",
+        "run jobs until none is ready",
+        "--app mysite:app --maxjobs 1000 --maxtime 5m",
+        "--app mysite:app --type encode_video --procs 4 --wait",
+        db=argparse.SUPPRESS,
+    )
+    run.value("--maxjobs", "N", values.whole, "start no more than N attempts in all")
+    run.value("--maxtime", "S", values.duration, "start no job after this long: 90, 1.5m, 2h")
+    run.types()
+    read = partial(values.whole, most=_MOST_PROCESSES)
+    run.value("--procs", "N", read, "use N processes", default=1)
+    run.flag("--nothrottle", "ignore each task's rate_limit")
+    run.flag("--wait", "wait for new jobs, until a limit or a signal")
+    run.value("--result", "json", partial(options.choice, "it", choices=["json"]), "print JSON")
+    run.add_argument("--parent-socket", type=int, help=argparse.SUPPRESS)
+
+    serve = commands.add(
+        "serving.serve",
+        "be a dedicated runner, with the internal endpoint and the dashboard",
+        "--app mysite:app --unix /run/mysite/jobs.sock --on-request",
+        db=argparse.SUPPRESS,
+    )
+    serve.add_argument("--host", default="127.0.0.1", help="default 127.0.0.1")
+    serve.port(8081)
+    serve.add_argument("--unix", metavar="PATH", help="listen on this Unix socket instead")
+    serve.flag("--on-request", "run only the jobs that pages ask for through the endpoint")
+
+    demo = commands.add(
+        "serving.demo",
+        "start the example wiki, with the dashboard",
+        "--mode sync --run-rate 2",
+        app=argparse.SUPPRESS,
+        db="default asyncjobs-demo.db, which is created",
+    )
+    demo.port(8080)
+    demo.add_argument("--run-rate", metavar="R", help="auto, or the jobs for each page")
+    demo.add_argument("--mode", default="loop", help="loop (the default), internal or sync")
+
+
+def _looking(commands: _Commands) -> None:
+    show = commands.add(
+        "showing.show",
+        "count or list jobs",
+        "--db jobs.db --group",
+        "--db jobs.db --list --status failed --limit 20",
+    )
+    show.selection("it counts queued jobs, and lists all but done and cancelled ones")
+    show.flag("--group", "count for each task")
+    show.flag("--list", "list jobs, oldest first")
+    show.value("--limit", "N", values.limit, "list at most N jobs (default 100), or all")
+    show.flag("--json", "print JSON: every count, or with --list the jobs")
+
+    tasks = commands.add(
+        "overview.tasks",
+        "list tasks, with their status, last run and next run",
+        "--db jobs.db",
+        "--app mysite:app --urls --actions all,-send_invoice",
+    )
+    tasks.flag("--json", "print JSON")
+    tasks.flag("--urls", "print signed URLs for a cron service")
+    tasks.add_argument("--actions", help="the re-enable list to sign, with --urls")
+
+    doctor = commands.add(
+        "overview.doctor", "say why jobs are waiting, and what fixes it", "--db jobs.db"
+    )
+    doctor.flag("--json", "print JSON")
+
+
+def _changing(commands: _Commands) -> None:
+    enqueue = commands.add(
+        "enqueueing.enqueue",
+        "store a job, and print its id",
+        """--app mysite:app send_welcome '{"address": "ada@example.org"}'""",
+        "--app mysite:app --delay 2h send_report day=2027-01-31",
+        db=argparse.SUPPRESS,
+    )
+    enqueue.add_argument("task", metavar="TASK", help="a handle or an id")
+    help = "the arguments: a JSON object, - to read one from standard input, or NAME=VALUE ..."
+    enqueue.add_argument("arguments", metavar="JSON", nargs="*", default=[], help=help)
+    enqueue.value("--delay", "S", values.duration, "run it after this long: 90, 1.5m, 2h")
+    read = partial(values.whole, least=-options.LARGEST_INTEGER)
+    enqueue.value("--priority", "N", read, "higher runs first")
+
+    for name, summary, usual in (
+        ("retry", "queue jobs again, under their ids and with fresh attempts", "failed"),
+        ("cancel", "cancel jobs, and stop those that are running", "all that have not ended"),
+    ):
+        examples = "--db jobs.db 41 42", "--db jobs.db --type send_welcome"
+        command = commands.add(f"changing.{name}", summary, *examples)
+        command.value("ids", "ID", values.job_ids, "jobs' ids", nargs="*", default=[])
+        command.selection(usual)
+
+    purge = commands.add(
+        "changing.purge", "delete jobs, after asking", "--db jobs.db --status failed --yes"
+    )
+    purge.selection("all but delayed and running")
+    purge.add_argument("-y", "--yes", action="store_true", help="do not ask")
+
+    for name, summary in (
+        ("disable", "pause a task: its jobs are kept, and none is started"),
+        ("enable", "let a disabled task's jobs run again"),
+    ):
+        command = commands.add(f"switching.{name}", summary, "--db jobs.db send_welcome")
+        command.add_argument("task", metavar="TASK", help="a handle or an id")
+
+    reenable = commands.add(
+        "switching.reenable",
+        "put stuck jobs back in the queue",
+        "--db jobs.db all,-send_invoice,+backup --dry-run",
+    )
+    help = (
+        "all, ids or handles between commas: + forces, - leaves alone, and the last token that "
+        "covers a task decides; by default the configured list"
+    )
+    reenable.add_argument("actions", metavar="ACTIONS", nargs="*", default=[], help=help)
+    reenable.flag("--dry-run", "only say what would change")

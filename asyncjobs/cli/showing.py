@@ -1,0 +1,142 @@
+"""`asyncjobs show`."""
+
+import json
+from argparse import Namespace
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from ..admin.wording import amount
+from ..errors import UsageError
+from ..job import Job
+from ..queue import JobQueue
+from . import terminal
+from .target import each_or_all, opened
+
+Counts = Mapping[str, Mapping[str, int]]
+
+_LISTED = ("queued", "delayed", "running", "failed")
+_USUAL_LIMIT = 100
+_PAGE = 500
+_LONGEST_CELL = 120
+
+
+async def show(args: Namespace) -> int:
+    lists = args.list or args.limit is not None
+    if args.group and lists:
+        raise UsageError("--group counts jobs, while --list and --limit list them: choose one")
+    async with opened(args) as target:
+        jobs, handles = target.jobs, await target.handles(args.types)
+        counts = await counts_of(jobs, handles)
+        if lists:
+            await _list(jobs, handles, counts, args)
+        elif args.json:
+            wanted = {
+                handle: {state: numbers[state] for state in args.states or numbers}
+                for handle, numbers in counts.items()
+            }
+            print(terminal.as_json(wanted))
+        elif args.group:
+            for handle, numbers in counts.items():
+                if handles or any(numbers[state] for state in args.states or _LISTED):
+                    terminal.say(_grouped(handle, numbers))
+        else:
+            terminal.say(str(total(counts, args.states or ["queued"])))
+            if not args.states:
+                stored = (await target.session.tasks()).values()
+                disabled = [task.handle for task in stored if task.disabled]
+                note_other_work(counts, [handle for handle in disabled if handle in counts])
+    return 0
+
+
+async def counts_of(jobs: JobQueue, handles: Sequence[str]) -> Counts:
+    """The counts of these tasks, or without any those of all."""
+    counts = await jobs.counts()
+    return {handle: counts[handle] for handle in handles or counts}
+
+
+def total(counts: Counts, states: Iterable[str]) -> int:
+    return sum(numbers[state] for state in set(states) for numbers in counts.values())
+
+
+def note_other_work(counts: Counts, disabled: Iterable[str] = ()) -> None:
+    """Mention the jobs that no runner is about to take."""
+    for state in ("delayed", "failed"):
+        if number := total(counts, [state]):
+            terminal.note(
+                f"{amount(number, 'job')} {state}: see `asyncjobs show --list --status {state}`."
+            )
+    for handle in disabled:
+        terminal.note(
+            f"{handle} is disabled, with {amount(counts[handle]['queued'], 'job')} queued."
+        )
+
+
+def _grouped(handle: str, numbers: Mapping[str, int]) -> str:
+    active, abandoned = numbers["running"], numbers["failed"]
+    return (
+        f"{handle}: {numbers['queued']} queued; {active + abandoned} claimed "
+        f"({active} active, {abandoned} abandoned); {numbers['delayed']} delayed"
+    )
+
+
+async def _list(jobs: JobQueue, handles: Sequence[str], counts: Counts, args: Namespace) -> None:
+    states, limit, shown = args.states or _LISTED, args.limit or _USUAL_LIMIT, 0
+    matching = total(counts, states)
+    header = [("ID", "TASK", "STATE", "ATTEMPTS", "DUE", "ARGUMENTS", "ERROR")]
+    # Knowing how many there are saves searching a large table to its end for more.
+    async for page in _pages(jobs, handles, states, min(limit, matching)):
+        if args.json:
+            entries = ",\n".join(terminal.as_json(_as_data(job)) for job in page)
+            print(",\n" if shown else "[\n", entries, sep="", end="")
+        else:
+            terminal.table([*([] if shown else header), *map(_as_row, page)])
+        shown += len(page)
+    if args.json:
+        print("\n]" if shown else "[]")
+    elif not shown:
+        terminal.note(f"No job is {' or '.join(states)}.")
+    if matching > limit and args.limit is None:
+        terminal.note(f"These are the first {limit} of {matching:,}: see --limit.")
+
+
+async def _pages(
+    jobs: JobQueue, handles: Sequence[str], states: Sequence[str], limit: int
+) -> AsyncIterator[list[Job[Any]]]:
+    for handle in each_or_all(handles):
+        after = None
+        while limit and (
+            page := await jobs.list(task=handle, state=states, limit=min(limit, _PAGE), after=after)
+        ):
+            yield page
+            limit, after = limit - len(page), page[-1].id
+
+
+def _as_data(job: Job[Any]) -> dict[str, object]:
+    fields = (
+        "id task state priority attempt max_attempts enqueued_at run_at progress error metadata"
+    )
+    return {
+        **{name: getattr(job, name) for name in fields.split()},
+        "arguments": _stored_arguments(job),
+        "history": [asdict(event) for event in job.history],
+    }
+
+
+def _as_row(job: Job[Any]) -> tuple[object, ...]:
+    arguments = json.dumps(_stored_arguments(job), ensure_ascii=False)
+    return (
+        *(job.id, job.task, job.state, f"{job.attempt}/{job.max_attempts}"),
+        terminal.local_time(job.run_at),
+        _shortened(arguments, _LONGEST_CELL // 2),
+        job.error and _shortened(job.error, _LONGEST_CELL),
+    )
+
+
+def _stored_arguments(job: Job[Any]) -> object:
+    """With their tags, which is the form that `enqueue` takes back without loss."""
+    return json.loads(job._row.arguments)
+
+
+def _shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 3]}..."

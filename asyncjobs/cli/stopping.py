@@ -1,0 +1,62 @@
+"""SIGTERM and Ctrl-C: the first is a clean shutdown, and the second ends the process at once."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any, TypeVar
+
+import anyio
+
+from . import terminal
+
+T = TypeVar("T")
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+@contextmanager
+def on_signal(*, quiet: bool = False) -> Iterator[asyncio.Event]:
+    """An event that the first signal sets."""
+    stop = asyncio.Event()
+    with anyio.open_signal_receiver(*_SIGNALS) as received:
+
+        async def wait() -> None:
+            await anext(received)
+            stop.set()
+            if not quiet:
+                terminal.note("Stopping. A second signal ends it at once.")
+
+        # The loop still hears of each signal, but a job that blocks it must not hide the second.
+        _handle_with(lambda number, frame: _handle_with(_end_now))
+        waiting = asyncio.create_task(wait())
+        try:
+            yield stop
+        finally:
+            waiting.cancel()
+
+
+async def unless(stop: asyncio.Event, work: Coroutine[Any, Any, T]) -> T | None:
+    """What `work` returns, or `None` when `stop` has cancelled it and it has ended."""
+    if stop.is_set():
+        work.close()
+        return None
+    working, stopping = asyncio.create_task(work), asyncio.create_task(stop.wait())
+    try:
+        await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        stopping.cancel()
+        working.cancel()
+        await asyncio.wait([working])
+    return None if working.cancelled() else working.result()
+
+
+def _handle_with(handler: Callable[[int, FrameType | None], None]) -> None:
+    for number in _SIGNALS:
+        signal.signal(number, handler)
+
+
+def _end_now(number: int, frame: FrameType | None) -> None:
+    os._exit(128 + number)

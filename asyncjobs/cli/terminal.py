@@ -1,0 +1,111 @@
+"""Output. Users' text passes through here, so that it can never drive the terminal."""
+
+import io
+import json
+import logging
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+
+_ERASE_LINE = "\r\x1b[K"
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with control characters written as their escapes."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def say(line: str) -> None:
+    """A line of the answer."""
+    print(printable(line))
+
+
+def note(line: str) -> None:
+    """A remark beside the answer, which a pipe does not get."""
+    print(_erasure() + printable(line), file=sys.stderr)
+
+
+def status_line(line: str) -> None:
+    """On a terminal, a line that the next remark overwrites."""
+    if sys.stderr.isatty():
+        width = shutil.get_terminal_size().columns - 1
+        print(_ERASE_LINE + printable(line)[:width], end="", file=sys.stderr, flush=True)
+
+
+def paragraph(text: str, indent: str = "") -> None:
+    """Prose, wrapped only on a terminal, so that `grep` sees it whole."""
+    text = printable(text)
+    if sys.stdout.isatty():
+        width = min(shutil.get_terminal_size().columns, 100)
+        lines = textwrap.wrap(text, max(width - len(indent), 20), break_on_hyphens=False)
+        text = f"\n{indent}".join(lines)
+    print(indent + text)
+
+
+def table(rows: Sequence[Sequence[object]]) -> None:
+    """Aligned columns, with a dash for each `None`."""
+    cells = [["-" if cell is None else printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def as_json(value: object) -> str:
+    """JSON in ASCII, with times in ISO 8601."""
+    return json.dumps(value, default=datetime.isoformat)
+
+
+def local_time(moment: datetime | None) -> str | None:
+    return None if moment is None else f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+@contextmanager
+def set_up() -> Iterator[None]:
+    """Make output and the log safe while a command runs. The app's own log handlers are kept."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    logger, usual = logging.getLogger("asyncjobs"), logging.lastResort
+    logging.lastResort = _Log(logging.WARNING)
+    logging.lastResort.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logger.addFilter(_keep_as_text)
+    try:
+        yield
+    finally:
+        logger.removeFilter(_keep_as_text)
+        logging.lastResort = usual
+        sys.stdout.flush()
+
+
+class _Log(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            print(_erasure() + _printable_lines(self.format(record)), file=sys.stderr)
+        except Exception:
+            self.handleError(record)
+
+
+def _keep_as_text(record: logging.LogRecord) -> bool:
+    """Clean the record itself, since any handler of the app may write it to the terminal."""
+    if isinstance(record.args, tuple):
+        record.args = tuple(
+            printable(str(each)) if isinstance(each, str | BaseException) else each
+            for each in record.args
+        )
+    if record.exc_info:
+        # Indented, so that an error's message cannot pass for a line of the log.
+        lines = _printable_lines(logging.Formatter().formatException(record.exc_info))
+        record.exc_text = textwrap.indent(lines, "  ")
+    return True
+
+
+def _printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def _erasure() -> str:
+    return _ERASE_LINE if sys.stderr.isatty() else ""

@@ -1,0 +1,75 @@
+"""Values of options, as people type them. Each reader raises `InvalidValue`."""
+
+import re
+
+from .. import options
+from ..admin.selection import job_id
+from ..errors import InvalidValue
+from ..model import STATES, state_code
+
+_UNITS = {
+    name: seconds
+    for names, seconds in (
+        ("ms msec millisecond milliseconds", 0.001),
+        ("s sec secs second seconds", 1),
+        ("m min mins minute minutes", 60),
+        ("h hr hrs hour hours", 3600),
+        ("d day days", 86400),
+        ("w week weeks", 7 * 86400),
+    )
+    for name in names.split()
+}
+_NUMBER = r"(?:\d+(?:\.\d+)?|\.\d+)"
+_PART = rf"({_NUMBER})\s*([a-z]+)\s*"
+_THOUSANDS = r"\d{1,3}(,\d{3})+"
+
+
+def duration(text: str) -> float:
+    """Seconds, from `90`, `1.5m`, `2 h` or `1h30m`."""
+    typed = text.strip().lower()
+    if re.fullmatch(_NUMBER, typed):
+        typed += "s"
+    parts = re.findall(_PART, typed) if re.fullmatch(f"(?:{_PART})+", typed) else []
+    if not parts or any(unit not in _UNITS for _, unit in parts):
+        what = "seconds, or a number with ms, s, m, h, d or w, such as 90, 1.5m or 1h30m"
+        raise InvalidValue(options.expected("a duration", what, text))
+    return options.seconds("a duration", sum(float(count) * _UNITS[unit] for count, unit in parts))
+
+
+def whole(text: str, least: int = 1, most: int = options.LARGEST_INTEGER) -> int:
+    """A whole number, with or without separators of thousands."""
+    typed = text.strip()
+    try:
+        number = int(typed.replace(",", "") if re.fullmatch(_THOUSANDS, typed) else typed)
+    except ValueError:
+        raise InvalidValue(options.expected("it", "a whole number", text)) from None
+    return options.integer("it", number, least=least, most=most)
+
+
+def limit(text: str) -> int:
+    return options.LARGEST_INTEGER if text.strip().lower() == "all" else whole(text)
+
+
+def names(text: str) -> list[str]:
+    """Words between commas or spaces. None at all is refused, or it would select everything."""
+    found = text.replace(",", " ").split()
+    if not found:
+        raise InvalidValue("it is empty")
+    return found
+
+
+def states(text: str) -> list[str]:
+    return [STATES[state_code(name, "a status")] for name in names(text)]
+
+
+def job_ids(text: str) -> list[int]:
+    if re.fullmatch(_THOUSANDS, text.strip()):
+        raise InvalidValue(
+            f"{text!r} could be one id or several: write {text.replace(',', '')} "
+            f"or {text.replace(',', ' ')}"
+        )
+    ids = [name.removeprefix("#") for name in names(text)]
+    if not all(re.fullmatch(r"\d{1,30}", each) for each in ids):
+        what = "a number (choose a task's jobs with --type, and a state with --status)"
+        raise InvalidValue(options.expected("a job's id", what, text))
+    return [job_id(int(each)) for each in ids]
