@@ -36,7 +36,8 @@ def create_app(
     jobs.database = os.path.expanduser(str(database).strip())
     app = web.Application(middlewares=[_refuse_bad_requests])
     asyncjobs.setup(app, jobs, run_rate=run_rate, mode=mode, admin_token=admin_token)
-    app[layout.FOOTER] = layout.footer(run_rate, mode, has_dashboard=admin_token is not None)
+    app[layout.PACE] = layout.describe_pace(run_rate, mode)
+    app[layout.HAS_DASHBOARD] = admin_token is not None
     app.cleanup_ctx.append(_wiki)
     app.on_response_prepare.append(editing.report_duration)
     app.add_routes([*reading.routes, *editing.routes, *live.routes])

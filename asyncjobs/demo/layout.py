@@ -7,7 +7,8 @@ from aiohttp import web
 from . import live, tasks
 from .titles import Title
 
-FOOTER = web.AppKey("footer", str)
+PACE = web.AppKey("pace", str)
+HAS_DASHBOARD = web.AppKey("has_dashboard", bool)
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
@@ -19,6 +20,7 @@ async def respond(
     request: web.Request, heading: str, body: str, *, tabs: Title | None = None, status: int = 200
 ) -> web.Response:
     """`heading` is text, and `body` is HTML."""
+    dashboard = '<a href="/_asyncjobs/">Dashboard</a>' if request.app[HAS_DASHBOARD] else ""
     html = f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -31,16 +33,23 @@ async def respond(
   <a class="brand" href="/">Odd Herbal</a>
   <form action="/search" role="search">
     <input type="search" name="q" value="{escape(request.query.get("q", ""))}"
-      placeholder="Search, or name a new page" aria-label="Search">
+      placeholder="Find or start a page" aria-label="Search">
   </form>
 </header>
-<section class="activity" aria-label="Jobs">{await live.activity()}</section>
+<section class="activity" aria-label="Jobs">
+  {await live.activity()}
+  <small>{escape(request.app[PACE])}</small>
+</section>
 <main>
   <h1>{escape(heading)}</h1>
   {_tabs(request, tabs) if tabs else ""}
   {body}
 </main>
-<footer>{request.app[FOOTER]}</footer>
+<footer>
+  <nav><a href="/maintenance">Maintenance</a><a href="/sitemap.xml">Sitemap</a>{dashboard}</nav>
+  <p>An example for asyncjobs. Each link update pauses for {tasks.PARSER_PAUSE:g} s, in place of a
+  slow parser.</p>
+</footer>
 </html>"""
     return web.Response(text=html, content_type="text/html", status=status, headers=_HEADERS)
 
@@ -53,22 +62,18 @@ def notice(text: str, kind: str = "success") -> str:
     return f'<p class="notice {kind}" role="status">{escape(text)}</p>'
 
 
-def footer(run_rate: float | str | None, mode: str, *, has_dashboard: bool) -> str:
-    """Tells the reader how this wiki runs its jobs."""
+def describe_pace(run_rate: float | str | None, mode: str) -> str:
+    """Tells the reader what moves the queue, given options that `setup` has accepted."""
     mode = mode.strip().lower()
     default = "auto" if mode == "loop" else 1
     rate = str(default if run_rate is None else run_rate).strip().lower()
-    meaning = (
-        "Jobs run whenever they are ready."
-        if rate == "auto"
-        else "Each page that you load pays for that many jobs; the live counts pay for none."
-    )
-    dashboard = '<a href="/_asyncjobs/">Dashboard</a>' if has_dashboard else ""
-    return f"""<nav>
-  <a href="/maintenance">Maintenance</a><a href="/sitemap.xml">Sitemap</a>{dashboard}
-</nav>
-<p>An example for asyncjobs, in <b>{escape(mode)}</b> mode at run rate <b>{escape(rate)}</b>.
-{meaning} Each link update pauses for {tasks.PARSER_PAUSE:g} s, in place of a slow parser.</p>"""
+    if rate == "auto":
+        meaning = "jobs run whenever they are ready."
+    elif float(rate.partition("/")[0]) == 0:
+        meaning = "jobs wait for another runner."
+    else:
+        meaning = "pages pay for jobs, and this counter does not. After 60 s they run unpaid."
+    return f"{mode.capitalize()} mode, run rate {rate}: {meaning}"
 
 
 def _tabs(request: web.Request, title: Title) -> str:

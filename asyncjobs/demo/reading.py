@@ -38,6 +38,8 @@ async def read(request: web.Request) -> web.Response:
         parsed = await wiki.read.parse(title, page.text)
         body += f"<article>{parsed.html(await wiki.read.existing(parsed.links))}</article>"
         body += _chips("Categories", parsed.categories) + _chips("Templates", parsed.templates)
+        if title.namespace == "Template":
+            body += f"<h2>Source</h2><pre>{escape(page.text)}</pre>"
     if title.namespace == "Category":
         body += f"<h2>In this category</h2>{await live.listing(wiki, title, 'category')}"
     elif page is None:

@@ -19,22 +19,23 @@ jobs = asyncjobs.JobQueue()
 async def save_page(tables: Tables, title: Title, text: str) -> None:
     """Store an edit and its jobs in the caller's transaction: after a crash, both or neither."""
     await tables.store_page(title, text)
-    await update_links.using(connection=tables.connection).enqueue(title.key)
+    # With a higher priority, so that one edit does not wait behind a batch of hundreds.
+    await update_links.using(connection=tables.connection, priority=1).enqueue(title.text)
     if users := await tables.referring(title, "template"):
-        batch = [update_links.call(user.key) for user in users]
+        batch = [update_links.call(user.text) for user in users]
         await apply_template.using(connection=tables.connection, after=batch).enqueue(title.text)
 
 
-# `unique`: however often a page is edited, one update waits. It carries only the page's key and
+# `unique`: however often a page is edited, one update waits. It carries only the page's title and
 # reads the text when it runs, so it is never out of date, and it is safe to repeat.
 @jobs.task(unique=True, concurrency=10)
-async def update_links(key: str) -> None:
+async def update_links(title: str) -> None:
     """Record the links, templates and categories of one page."""
     await asyncio.sleep(PARSER_PAUSE)
     async with _wiki().write() as tables:
-        page = await tables.page(Title.parse(key))
+        page = await tables.page(Title.parse(title))
         if page is None:
-            raise asyncjobs.Fail(f"there is no page {key!r}")
+            raise asyncjobs.Fail(f"there is no page {title!r}")
         await tables.store_links(page)
 
 
@@ -55,11 +56,13 @@ async def refresh_links() -> None:
 
 @jobs.task
 async def index_search() -> None:
+    """Make the present text of every page searchable."""
     await _for_every_page(Tables.store_words, 0)
 
 
 @jobs.task
 async def write_sitemap() -> None:
+    """List every page in /sitemap.xml."""
     async with _wiki().write() as tables:
         await tables.store_sitemap()
 
