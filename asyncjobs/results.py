@@ -43,7 +43,7 @@ class Results:
     def _look_again(self) -> None:
         if self.waiters:
             self._stale = True
-            if self._task is None:
+            if self._task is None or self._task.done():
                 self._task = asyncio.create_task(self._look(), context=Context())
 
     async def _look(self) -> None:
@@ -62,8 +62,6 @@ class Results:
                             future.set_result(job)
         except Exception as error:
             self._fail_all(error)
-        finally:
-            self._task = None
 
     def _fail_all(self, error: Exception) -> None:
         for waiters in self.waiters.values():

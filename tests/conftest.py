@@ -70,3 +70,9 @@ def spawn(tmp_path):
     for process in started:
         with process, suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.fixture(params=["aiohttp", "asgi"])
+def adapter(request):
+    """A test that uses this runs behind both adapters."""
+    return request.param

@@ -11,9 +11,6 @@ from functools import partial
 from time import monotonic
 from typing import Any, Protocol
 
-import anyio
-import anyio.to_thread
-
 from .. import options, transitions
 from ..context import RunningJob
 from ..definition import Definition, default_backoff
@@ -25,6 +22,7 @@ from ..sets import WaitFor
 from .alarm import Alarm
 from .credit import Grant
 from .pacing import Pacer
+from .threads import in_thread
 
 logger = logging.getLogger("asyncjobs")
 
@@ -36,6 +34,9 @@ class Supervisor(Protocol):
     session: Session
     pacer: Pacer
     deadlines: Alarm
+
+    @property
+    def loop_is_ending(self) -> bool: ...
 
     def ended(self, attempt: "Attempt") -> None: ...
 
@@ -82,9 +83,11 @@ class Attempt:
         """Cancel the code. The attempt ends, for the first reason given, when the code returns."""
         if self._stopping is None:
             self._stopping = Outcome(self.row, ending, error=reason)
-            # A task that is cancelled before its first step would never report.
-            if self._task is not None and self.began is not None:
+            if self._task is not None:
                 self._task.cancel()
+                if self.began is None:
+                    # A task that is cancelled before its first step runs none of its code.
+                    self._task.add_done_callback(self._end_unstarted)
 
     def release_page(self) -> None:
         """The page that waits for this job, if one does, need no longer."""
@@ -124,8 +127,6 @@ class Attempt:
                 self._end(self._interpret(asyncio.CancelledError()))
 
     async def _execute(self) -> str | None:
-        if self._stopping is not None:
-            raise asyncio.CancelledError
         definition, supervisor = self.definition, self._supervisor
         self.began = monotonic()
         if definition.timeout is not None:
@@ -145,7 +146,7 @@ class Attempt:
         args, kwargs = definition.signature.decode_call(self.row.arguments)
         if not definition.threaded:
             return await definition.function(*args, **kwargs)
-        value = await _in_thread(partial(definition.function, *args, **kwargs))
+        value = await in_thread(partial(definition.function, *args, **kwargs))
         # A plain decorator around an `async def` has only made the coroutine so far.
         return await value if inspect.isawaitable(value) else value
 
@@ -158,6 +159,8 @@ class Attempt:
                 return stopping
             timeout = TimeoutError(stopping.error)
             return self._failure(timeout.with_traceback(error.__traceback__), Ending.ERROR)
+        if isinstance(error, asyncio.CancelledError) and self._supervisor.loop_is_ending:
+            return Outcome(row, Ending.INTERRUPTED, error="its event loop ended")
         if isinstance(error, KeyboardInterrupt | GeneratorExit):
             return Outcome(row, Ending.LOST, error="its process was interrupted")
         if isinstance(error, WaitFor):
@@ -197,34 +200,12 @@ class Attempt:
             logger.exception("the backoff of %s failed; using the default", self.definition.handle)
             return default_backoff(self.row.attempt)
 
+    def _end_unstarted(self, task: object) -> None:
+        if self._task is not None:
+            self._end(Outcome(self.row, Ending.UNSTARTED))
+
     def _end(self, outcome: Outcome) -> None:
         self._task = None
         self.outcome = outcome
         self.seconds = 0.0 if self.began is None else monotonic() - self.began
         self._supervisor.ended(self)
-
-
-async def _in_thread(function: Callable[[], Any]) -> Any:
-    """Call `function` in a thread. A cancellation is raised only once it has really returned."""
-
-    def guarded() -> tuple[Any, BaseException | None]:
-        try:
-            return function(), None
-        except BaseException as error:
-            return None, error
-
-    # Not anyio's default limiter, which the host app shares. The runner bounds its own threads,
-    # so that a hung one can give up its place.
-    thread = asyncio.ensure_future(
-        anyio.to_thread.run_sync(guarded, limiter=anyio.CapacityLimiter(1))
-    )
-    cancellation = None
-    while not thread.done():
-        try:
-            await asyncio.wait([thread])
-        except asyncio.CancelledError as error:
-            cancellation = error
-    value, raised = thread.result()
-    if failure := cancellation or raised:
-        raise failure
-    return value

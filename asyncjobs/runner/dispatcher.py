@@ -61,6 +61,7 @@ class Dispatcher:
         self._paused = False
         self._ended: list[Attempt] = []
         self._in_flight: tuple[list[Attempt], Demand | None] | None = None
+        self._owed_at_boarding = 0
         self._overdue: int | None = None
         self._terms: dict[int, Terms] = {}
         self._terms_for_definitions = 0
@@ -75,7 +76,7 @@ class Dispatcher:
         demand = self._demand()
         if not reports and demand is None:
             return None
-        self._in_flight = ended, demand
+        self._in_flight, self._owed_at_boarding = (ended, demand), self.slots.owed
         return partial(_exchange, runner=self._runner, reports=reports, demand=demand)
 
     def committed(self, claim: Claim | None) -> None:
@@ -131,10 +132,15 @@ class Dispatcher:
         self._look = True
         self._alarm.ring_in(_UNHURRIED)
 
+    def revoke(self, attempt: Attempt) -> None:
+        """Stop an attempt whose job the store has taken, and keep off that job until it has."""
+        self.revoked.add(attempt.row.id)
+        attempt.stop(Ending.LOST, "it was taken from this runner")
+
     def close(self) -> None:
         self._paused = True
         self._alarm.cancel()
-        self.slots.deadlines.cancel()
+        self.slots.close()
         self.credit.stop_waiting()
         for attempt in (*self._ended, *self.slots.attempts.values()):
             attempt.release_page()
@@ -163,6 +169,8 @@ class Dispatcher:
 
     def _start(self, claim: Claim, demand: Demand) -> None:
         slots, credit = self.slots, self.credit
+        if slots.attempts:
+            claim = self._without_jobs_still_running(claim)
         slots.start(claim.on_credit, credit.spend(len(claim.on_credit)), demand.tasks)
         slots.start(claim.awaited + claim.overdue, repeat(None), demand.tasks)
         if claim.overdue:
@@ -176,13 +184,24 @@ class Dispatcher:
             credit.stop_waiting(offered_only=True)
         elif self.drained:
             credit.lapse()
-            slots.forgive()
+            slots.forgive(self._owed_at_boarding - claimed)
         if claim.look_again_in is not None:
             # Never for long, since timers do not follow a clock that is set.
             self._alarm.ring_in(min(claim.look_again_in / SECOND, _LONGEST_PAUSE))
         if not self.claiming:
             for row in (*claim.on_credit, *claim.awaited, *claim.overdue):
                 slots.attempts[row.id].stop(Ending.UNSTARTED)
+
+    def _without_jobs_still_running(self, claim: Claim) -> Claim:
+        """A job may be taken from this runner and claimed by it again before it has noticed."""
+        running = self.slots.attempts
+        for rows in (claim.on_credit, claim.awaited, claim.overdue):
+            for row in [row for row in rows if row.id in running]:
+                rows.remove(row)
+                self.revoke(running[row.id])
+                self.strays.append(row)
+                claim = claim._replace(more=True)
+        return claim
 
     def _attempt_ended(self, attempt: Attempt) -> None:
         self._ended.append(attempt)
@@ -198,12 +217,14 @@ class Dispatcher:
             self._hurry()
 
     def _take_strays(self, ended: Sequence[Attempt]) -> list[Outcome]:
-        """Hand back what a commit claimed whose answer never came."""
+        """Hand back what was claimed but not started, as by a commit whose answer never came."""
         if not self.strays:
             return []
-        known = {*self.slots.attempts, *(attempt.row.id for attempt in ended)}
+        known = {(each.row.id, each.row.claim) for each in (*self.slots.attempts.values(), *ended)}
         strays, self.strays = self.strays, []
-        return [Outcome(row, Ending.UNSTARTED) for row in strays if row.id not in known]
+        return [
+            Outcome(row, Ending.UNSTARTED) for row in strays if (row.id, row.claim) not in known
+        ]
 
     def _land(self) -> tuple[list[Attempt], Demand | None]:
         landed, self._in_flight = self._in_flight or ([], None), None

@@ -72,25 +72,22 @@ class Pacer:
         while self._left <= 0:
             turn = self._loop.create_future()
             join(turn)
-            if self._task is None:
+            if self._task is None or self._task.done():
                 self._task = self._loop.create_task(self._serve(), context=Context())
             yield from turn
             # Woken for a slice that others used up, it keeps its place.
             join = self.line.appendleft
 
     async def _serve(self) -> None:
-        try:
-            while self.line:
-                if self._left <= 0:
-                    self._left = max(SLICE, await self._give_way() / 3)
-                # Waking the whole line for every slice would cost more than the jobs.
-                for _ in range(min(len(self.line), int(self._left / self._usual_step) + 1)):
-                    turn = self.line.popleft()
-                    if not turn.done():
-                        turn.set_result(None)
-                await asyncio.sleep(0)
-        finally:
-            self._task = None
+        while self.line:
+            if self._left <= 0:
+                self._left = max(SLICE, await self._give_way() / 3)
+            # Waking the whole line for every slice would cost more than the jobs.
+            for _ in range(min(len(self.line), int(self._left / self._usual_step) + 1)):
+                turn = self.line.popleft()
+                if not turn.done():
+                    turn.set_result(None)
+            await asyncio.sleep(0)
 
     async def _give_way(self) -> float:
         """Let the loop and other threads work until they fall quiet. Returns how long that took.

@@ -1,6 +1,8 @@
 """A runner's current attempts: their room, their deadlines, and who may skip the line."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import Context
 from time import monotonic
 
 from ..definition import Definition
@@ -37,12 +39,18 @@ class Slots:
         self._size = session.registry.settings.concurrency
         self._free_threads = session.registry.settings.threads
         self._suspects = 0
-        self._owed = 0
+        self.owed = 0
         # One timer for all attempts, since one each would cost as much as a small job.
         self.deadlines = Alarm(self._check_deadlines)
+        # Nobody else knows this task, so it is cancelled only when all are, as `asyncio.run` does.
+        self._bystander = session.loop.create_task(asyncio.Event().wait(), context=Context())
         self.attempts: dict[int, Attempt] = {}
         # By handle: the longest that a task held the loop, and when it last did.
         self.blockers: dict[str, tuple[float, float]] = {}
+
+    @property
+    def loop_is_ending(self) -> bool:
+        return bool(self._bystander.cancelling())
 
     @property
     def free(self) -> int:
@@ -58,10 +66,14 @@ class Slots:
 
     def owe(self, jobs: int) -> None:
         """Let so many of the next jobs skip the line, to keep up with the pages that cause them."""
-        self._owed = min(self._owed + jobs, self._size)
+        self.owed = min(self.owed + jobs, self._size)
 
-    def forgive(self) -> None:
-        self._owed = 0
+    def forgive(self, jobs: int) -> None:
+        self.owed -= min(self.owed, max(jobs, 0))
+
+    def close(self) -> None:
+        self.deadlines.cancel()
+        self._bystander.cancel()
 
     def start(
         self, rows: Iterable[JobRow], grants: Iterable[Grant | None], terms: Mapping[int, Terms]
@@ -69,8 +81,8 @@ class Slots:
         for row, grant in zip(rows, grants, strict=False):
             pools = terms[row.task].pools
             free_steps = 0
-            if grant is not None or self._owed:
-                self._owed -= grant is None
+            if grant is not None or self.owed:
+                self.owed -= grant is None
                 free_steps = _OWED_STEPS
             elif _AT_ONCE in pools:
                 free_steps = 1

@@ -16,6 +16,7 @@ from ..runner.dispatcher import Policy
 from ..runner.runner import Runner
 from ..session import Session
 from . import endpoint
+from .admin import Admin
 from .connection import InternalConnection
 from .messages import LARGEST_BODY, NOT_FOUND, TOO_LARGE, Reply, Request, text_reply
 from .settings import WebSettings
@@ -34,7 +35,8 @@ class Service:
         self.settings = settings
         self._dedicated = dedicated
         self.has_endpoint = dedicated or settings.mode == "internal"
-        self.has_routes = self.has_endpoint or settings.admin_token is not None
+        self._admin = None if settings.admin_token is None else Admin(jobs, settings.admin_token)
+        self.has_routes = self.has_endpoint or self._admin is not None
         # Whether pages earn credit, so that adapters must tell them from requests under the prefix.
         self.counts_pages = bool(settings.run_rate)
         self.connection: InternalConnection | None = None
@@ -112,7 +114,7 @@ class Service:
             if self._runner is None or self._session is None:
                 return text_reply(503, "this process runs no jobs")
             return await endpoint.answer(request, self._session.store, self._runner.earn)
-        return NOT_FOUND
+        return NOT_FOUND if self._admin is None else await self._admin.handle(request)
 
     def _page_written(self, written: Page) -> None:
         jobs = self._earned()

@@ -1,0 +1,43 @@
+"""Calling a plain function in a thread, which cannot be stopped and so is never left behind."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from typing import Any
+
+
+async def in_thread(function: Callable[[], Any]) -> Any:
+    """Call `function` in a thread. A cancellation is raised only once it has really returned."""
+    # Not at the top, since commands and programs without such tasks need not wait for it.
+    import anyio.to_thread
+
+    going = threading.Lock()
+    value: Any = None
+    failure: BaseException | None = None
+    cancellation: BaseException | None = None
+
+    def guarded() -> None:
+        nonlocal value, failure
+        if going.acquire(blocking=False):
+            try:
+                value = function()
+            except BaseException as error:
+                failure = error
+            finally:
+                going.release()
+
+    # Not anyio's default limiter, which the host app shares. The runner bounds its own threads,
+    # so that a hung one can give up its place.
+    call = asyncio.ensure_future(
+        anyio.to_thread.run_sync(guarded, limiter=anyio.CapacityLimiter(1))
+    )
+    # A loop that ends cancels `call` too, and then only the lock tells whether the thread goes on.
+    while not call.done() or not going.acquire(blocking=False):
+        try:
+            await (asyncio.sleep(0.01) if call.done() else asyncio.wait([call]))
+        except asyncio.CancelledError as error:
+            cancellation = error
+    call.result()
+    if raised := cancellation or failure:
+        raise raised
+    return value

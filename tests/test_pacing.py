@@ -1,0 +1,106 @@
+"""Pacing is shown by counting jobs between events, never by timing them."""
+
+import asyncio
+import time
+
+import pytest
+
+import asyncjobs
+from asyncjobs.runner import pacing
+from tests.hosts import site
+from tests.support import counted, eventually, running
+
+
+def compute(seconds):
+    until = time.perf_counter() + seconds
+    while time.perf_counter() < until:
+        pass
+
+
+@pytest.fixture
+async def jobs(sqlite_file):
+    async with asyncjobs.JobQueue(sqlite_file, grace=0) as queue:
+        yield queue
+
+
+@pytest.mark.parametrize("computes", ["at its start", "after a wait"])
+async def test_a_pass_of_the_loop_never_waits_for_a_whole_batch(jobs, computes):
+    together, arrived, steps, most_in_a_pass = asyncio.Event(), 0, 0, 0
+
+    @jobs.task
+    async def work():
+        nonlocal arrived, steps
+        arrived += 1
+        if computes == "after a wait":
+            if arrived == 100:
+                together.set()
+            await together.wait()
+        compute(pacing.SLICE)
+        steps += 1
+
+    await work.enqueue_many([{}] * 100)
+    async with running(jobs):
+        while (before := steps) < 100:
+            await asyncio.sleep(0)
+            most_in_a_pass = max(most_in_a_pass, steps - before)
+    assert most_in_a_pass < 50
+
+
+async def test_a_loop_that_never_falls_quiet_still_runs_the_backlog(jobs):
+    @jobs.task
+    async def work():
+        compute(pacing.SLICE)
+
+    async def saturate():
+        while True:
+            compute(pacing.SLICE)
+            await asyncio.sleep(0)
+
+    await work.enqueue_many([{}] * 50)
+    traffic = asyncio.create_task(saturate())
+    assert (await jobs.run()).done == 50
+    traffic.cancel()
+
+
+async def test_under_saturating_traffic_jobs_keep_up_with_the_pages_that_enqueue_them(jobs):
+    ran = 0
+
+    @jobs.task
+    async def work():
+        nonlocal ran
+        compute(3 * pacing.SLICE)
+        ran += 1
+
+    async with site("aiohttp", jobs, work.enqueue) as wiki:
+        await asyncio.gather(*(wiki.pages(12) for _ in range(25)))
+        assert ran > 200
+
+
+async def test_a_waiting_page_does_not_hold_jobs_back(adapter, jobs):
+    @jobs.task
+    async def work():
+        compute(pacing.SLICE)
+
+    async with site(adapter, jobs, lambda: counted(jobs, done=20)) as wiki:
+        long_poll = asyncio.create_task(wiki.pages(1))
+        await work.enqueue_many([{}] * 20)
+        assert await long_poll == [200]
+
+
+async def test_a_job_in_line_can_time_out_and_be_cancelled_like_any_task(jobs):
+    caught = []
+
+    @jobs.task
+    async def work():
+        try:
+            async with asyncio.timeout(0.01):
+                while True:
+                    compute(pacing.SLICE)
+                    await asyncio.sleep(0)
+        except TimeoutError:
+            caught.append(True)
+
+    await work.enqueue_many([{}] * 20)
+    async with running(jobs):
+        await eventually(lambda: len(caught) == 20)
+        await counted(jobs, done=20)

@@ -1,0 +1,87 @@
+import asyncio
+from datetime import timedelta
+
+import asyncjobs
+from tests.support import advance, counted, running, total
+
+
+def scheduled(database, **schedule):
+    jobs = asyncjobs.JobQueue(database)
+    jobs.task(name="tick", **schedule)(lambda: None)
+    return jobs
+
+
+async def run_at(database, seconds, runners=1, **schedule):
+    """Start new runners so many seconds from now. Returns how many jobs they ran."""
+
+    async def one():
+        async with scheduled(database, **schedule) as jobs:
+            advance(jobs, seconds)
+            return (await jobs.run()).done
+
+    return sum(await asyncio.gather(*(one() for _ in range(runners))))
+
+
+async def test_three_runners_give_one_job_a_tick_through_restarts_and_downtime(database):
+    ran = [
+        await run_at(database, seconds, runners=3, every=1000)
+        for seconds in (0, 900, 1100, 1900, 2100, 9500, 9900, 10100)
+    ]
+    assert ran == [0, 0, 1, 0, 1, 1, 0, 1]
+
+
+async def test_cron_fires_in_its_zone_and_shows_its_next_run(database):
+    schedule = {"cron": "0 3 1 1 *", "timezone": "Asia/Tokyo"}
+    async with scheduled(database, **schedule) as jobs:
+        [task] = await jobs.tasks()
+        wait = (task.next_run - (await jobs.enqueue("tick")).enqueued_at).total_seconds()
+        await jobs.purge()
+    assert (task.next_run.month, task.next_run.day, task.next_run.hour) == (12, 31, 18)
+    ran = [await run_at(database, wait + offset, **schedule) for offset in (-60, 1, 60, -3600, 1)]
+    assert ran == [0, 1, 0, 0, 0]
+
+
+async def test_a_waiting_runner_keeps_firing(jobs):
+    jobs.task(name="tick", every=timedelta(milliseconds=20))(lambda: None)
+    async with running(jobs):
+        while await total(jobs, "done") < 3:
+            await asyncio.sleep(0.01)
+    assert [task.last_result for task in await jobs.tasks()] == ["done"]
+
+
+async def test_a_run_does_not_overlap_the_previous_one(jobs):
+    go_on = asyncio.Event()
+
+    @jobs.task(every=1000, timeout=None)
+    async def slow():
+        await go_on.wait()
+
+    await jobs.counts()
+    advance(jobs, 1001)
+    async with running(jobs):
+        await counted(jobs, running=1)
+        advance(jobs, 5000)
+        await jobs.run()
+        assert len(await jobs.list()) == 1
+        go_on.set()
+        await counted(jobs, done=2)
+
+
+async def test_a_disabled_schedule_runs_once_when_enabled(database):
+    async with scheduled(database, every=1000) as jobs:
+        await jobs.disable("tick")
+        assert await run_at(database, 5500, every=1000) == 0
+        await jobs.enable("tick")
+    assert await run_at(database, 5600, every=1000) == 1
+
+
+async def test_a_changed_schedule_starts_afresh_and_a_removed_one_stops(database):
+    assert await run_at(database, 0, every=1000) == 0
+    assert await run_at(database, 1500, every=2000) == 0
+    assert await run_at(database, 2500, every=2000) == 1
+    assert await run_at(database, 9000) == 0
+
+
+async def test_an_interval_carries_on_when_the_clock_is_set_back(database):
+    ran = [await run_at(database, seconds, every=100) for seconds in (0, -3650, -3550)]
+    assert ran == [0, 0, 1]

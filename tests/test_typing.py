@@ -1,0 +1,50 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import asyncjobs
+
+PROGRAM = """
+from typing import assert_type
+import asyncjobs
+
+jobs = asyncjobs.JobQueue()
+
+@jobs.task
+async def count(page: str, limit: int = 1) -> int: return limit
+
+@jobs.task(max_attempts=3)
+def render(page: str) -> bytes: return b""
+
+async def main() -> None:
+    assert_type(await (await count.enqueue("A")).result(), int)
+    assert_type(await (await render.using(delay=1).enqueue(page="A")).result(), bytes)
+    assert_type(await count("A"), int)
+    assert_type(render("A"), bytes)
+    await count.enqueue(page=1)  # wrong
+    await count.using(priority=1).enqueue("A", limt=2)  # wrong
+    render.enqueue_sync()  # wrong
+    render.call(3)  # wrong
+    count.using(dely=1)  # wrong
+"""
+
+
+def test_mypy_checks_arguments_and_knows_results(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    checked = subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "mypy",
+            "--strict",
+            "--follow-imports=silent",
+            tmp_path / "program.py",
+        ],
+        cwd=Path(asyncjobs.__file__).parent.parent,
+        capture_output=True,
+        text=True,
+    )
+    rejected = set(map(int, re.findall(r"program\.py:(\d+): error", checked.stdout)))
+    wrong = {number for number, line in enumerate(PROGRAM.splitlines(), 1) if "# wrong" in line}
+    assert rejected == wrong, checked.stdout
