@@ -1,11 +1,11 @@
 // A live line chart. Its legend gives the latest values, or those under the pointer.
 
 import { h } from "./dom.js";
-import { LONGEST_WINDOW, recentSamples } from "./figures.js";
+import { recentSamples } from "./figures.js";
 import { duration } from "./format.js";
 import { redraw } from "./live.js";
 
-const WINDOWS = [30, 60, 120, 300, LONGEST_WINDOW];
+const SHORTEST_WINDOW = 30;
 const SIZE = 1000;
 
 // From 0 at the left to 1 at the right, and the same for every chart.
@@ -15,7 +15,7 @@ let pointer = null;
 export function chart({ title, series, value, tick, round = roundUp }) {
   const samples = recentSamples().filter((sample) => series[0][0] in sample);
   const end = samples.at(-1)?.at;
-  const span = WINDOWS.find((seconds) => seconds >= end - samples[0]?.at) ?? WINDOWS[0];
+  const span = Math.max(SHORTEST_WINDOW, end - samples[0]?.at || 0);
   const x = (sample) => 1 - (end - sample.at) / span;
   const top = round(Math.max(0, ...samples.flatMap((each) => series.map(([key]) => each[key]))));
   const shown = samples.find((sample) => x(sample) >= (pointer ?? 1)) ?? samples.at(-1);
@@ -49,7 +49,10 @@ export function chart({ title, series, value, tick, round = roundUp }) {
     h("dl.legend", legend),
     h(
       "div.plot",
-      h("div.scale", [top, top / 2, 0].map((level) => h("span", tick(level)))),
+      h(
+        "div.scale",
+        [top, top / 2, 0].map((level) => h("span", tick(level))),
+      ),
       h(
         "svg",
         canvas,
@@ -70,5 +73,6 @@ function pointAt(place) {
 /** The top of a scale whose half is a round number too. */
 export function roundUp(highest) {
   const power = 10 ** Math.floor(Math.log10(Math.max(highest, 1)));
-  return [2, 4, 6, 8, 10].find((step) => step * power >= highest) * power;
+  const tops = [1, 2, 3, 4, 6, 8, 10].map((step) => step * power);
+  return tops.find((top) => top >= highest && top % 2 === 0);
 }

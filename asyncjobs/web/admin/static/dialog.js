@@ -32,7 +32,11 @@ export function confirmThen({ title, content, verb, danger = false }, change) {
       h("h2", title),
       content,
       problem,
-      h("div.buttons", button("Go back", () => dialog.close()), submit),
+      h(
+        "div.buttons",
+        button("Go back", () => dialog.close()),
+        submit,
+      ),
     ),
   );
 

@@ -1,8 +1,8 @@
 // Sums over tasks, and their recent past for the charts.
 
 export const STATES = ["queued", "delayed", "running", "done", "failed", "cancelled"];
-export const LONGEST_WINDOW = 600;
 
+const LONGEST_WINDOW = 600;
 // Rates are averaged over this many seconds, since jobs end in batches.
 const SMOOTHING = 3;
 const KEY = `asyncjobs samples ${location.pathname}`;

@@ -1,6 +1,10 @@
 // Numbers and times as people read them.
 
-const UNITS = [["d", 86400], ["h", 3600], ["min", 60]];
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["min", 60],
+];
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 
 export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: 1 });

@@ -3,7 +3,11 @@
 import { h } from "./dom.js";
 import { brand, icon } from "./parts.js";
 
-const SECTIONS = [["", "Overview"], ["tasks", "Tasks"], ["jobs", "Jobs"]];
+const SECTIONS = [
+  ["", "Overview"],
+  ["tasks", "Tasks"],
+  ["jobs", "Jobs"],
+];
 const THEME_KEY = "asyncjobs theme";
 const root = document.documentElement;
 
@@ -44,7 +48,11 @@ export function frame({ section, findings, trouble, logOut }, content) {
           "div.finding.failed",
           { role: "alert" },
           icon("alert"),
-          h("div", h("strong", trouble.message), h("p.muted", "Trying again. What you see may be out of date.")),
+          h(
+            "div",
+            h("strong", trouble.message),
+            h("p.muted", "Trying again. What you see may be out of date."),
+          ),
         ),
       content,
     ),

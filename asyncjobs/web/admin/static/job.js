@@ -21,9 +21,15 @@ export const jobView = (id) => ({
     h(
       "div.heading",
       h("h1", job.task, h("span.id", ` #${job.id}`), " ", badge(job.state)),
-      h("div.buttons", [RETRY, CANCEL].map((action) => actionButton(action, job))),
+      h(
+        "div.buttons",
+        [RETRY, CANCEL].map((action) => actionButton(action, job)),
+      ),
     ),
-    h("dl.facts.card", facts(job, now).map(([name, value]) => h("div", h("dt", name), h("dd", value)))),
+    h(
+      "dl.facts.card",
+      facts(job, now).map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+    ),
     h(
       "div.columns",
       h(
@@ -31,19 +37,29 @@ export const jobView = (id) => ({
         card(
           "Attempts",
           job.history.length
-            ? h("ol.history", job.history.toReversed().map((each, index) => event(each, index, now)))
+            ? h(
+                "ol.history",
+                job.history.toReversed().map((each, index) => event(each, index, now)),
+              )
             : empty("None has ended yet", "Each attempt is listed here when it ends."),
         ),
       ),
-      h("div.stack", values(job).map(([name, text]) => card(name, h("pre", { tabindex: 0 }, text)))),
+      h(
+        "div.stack",
+        values(job).map(([name, text]) => card(name, h("pre", { tabindex: 0 }, text))),
+      ),
     ),
     children.jobs.length > 0 && card("Children", table(jobColumns(now), children.jobs)),
     children.next &&
-      h("div.buttons", h("a.button", { href: jobsLink({ parent: id, order: "oldest" }) }, "All children")),
+      h(
+        "div.buttons",
+        h("a.button", { href: jobsLink({ parent: id, order: "oldest" }) }, "All children"),
+      ),
   ],
 });
 
-function actionButton(action, { id, state }) {
+function actionButton(action, { id, state, children }) {
+  if (action === RETRY && state === "delayed" && children) return null;
   const change = () => changeJobs(action, `job ${id}`, { ids: [id] });
   const style = { class: state === "failed" && "primary" };
   return action.states.includes(state) && button(action.verb, change, style);
@@ -83,10 +99,19 @@ function event({ outcome, attempt, started_at, at, error, traceback }, index, no
       "div.summary",
       badge(outcome, TONES[outcome]),
       h("strong", started_at ? `Attempt ${attempt}` : capitalized(outcome)),
-      h("span.muted", started_at && `took ${duration(secondsBetween(started_at, at))} · `, time(at, now)),
+      h(
+        "span.muted",
+        started_at && `took ${duration(secondsBetween(started_at, at))} · `,
+        time(at, now),
+      ),
     ),
     error && h("p.error.mono", error),
     traceback &&
-      h("details", { open: index === 0 }, h("summary", "Traceback"), h("pre", { tabindex: 0 }, traceback)),
+      h(
+        "details",
+        { open: index === 0 },
+        h("summary", "Traceback"),
+        h("pre", { tabindex: 0 }, traceback),
+      ),
   );
 }

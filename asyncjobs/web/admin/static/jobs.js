@@ -35,7 +35,8 @@ export function jobsView({ task, state, parent, order, after }) {
 
   function onChosen(action) {
     const ids = [...chosen.keys()].filter((id) => action.states.includes(chosen.get(id).state));
-    const change = () => changeJobs(action, amount(ids.length, "job"), { ids }, () => chosen.clear());
+    const change = () =>
+      changeJobs(action, amount(ids.length, "job"), { ids }, () => chosen.clear());
     return ids.length > 0 && button(`${action.verb} ${ids.length} selected`, change);
   }
 
@@ -58,10 +59,15 @@ export function jobsView({ task, state, parent, order, after }) {
 
   function select(label, name, options) {
     const onchange = ({ target }) => (location.hash = link({ [name]: target.value }));
-    const option = ([value, text]) => h("option", { value, selected: value === filter[name] }, text);
+    const option = ([value, text]) =>
+      h("option", { value, selected: value === filter[name] }, text);
     // A new element for a new filter, since a <select> remembers what was last picked in it.
     const key = `${name} ${filter[name]}`;
-    return h("select", { id: name, "aria-label": label, "data-key": key, onchange }, options.map(option));
+    return h(
+      "select",
+      { id: name, "aria-label": label, "data-key": key, onchange },
+      options.map(option),
+    );
   }
 
   function draw(overview, { jobs, next }) {
@@ -77,16 +83,26 @@ export function jobsView({ task, state, parent, order, after }) {
     return [
       h(
         "div.heading",
-        h("h1", parent ? ["Children of ", h("a", { href: jobLink(parent) }, `job ${parent}`)] : "Jobs"),
+        h(
+          "h1",
+          parent ? ["Children of ", h("a", { href: jobLink(parent) }, `job ${parent}`)] : "Jobs",
+        ),
         select("Task", "task", [["", "All tasks"], ...handles.map((handle) => [handle, handle])]),
-        select("Order", "order", [["", "Newest first"], ["oldest", "Oldest first"]]),
+        select("Order", "order", [
+          ["", "Newest first"],
+          ["oldest", "Oldest first"],
+        ]),
         goToJob(),
       ),
       h(
         "section.card",
         h(
           "div.toolbar",
-          h("nav.tabs", { "aria-label": "State" }, [null, ...STATES].map((name) => tab(name, tasks))),
+          h(
+            "nav.tabs",
+            { "aria-label": "State" },
+            [null, ...STATES].map((name) => tab(name, tasks)),
+          ),
           h(
             "div.buttons",
             [RETRY, CANCEL].map((each) => (chosen.size ? onChosen(each) : onAll(each, matching))),
@@ -116,6 +132,10 @@ function goToJob() {
     event.preventDefault();
     location.hash = jobLink(event.target.elements.job.value.replace(/[#,\s]/g, ""));
   }
-  const field = { name: "job", placeholder: "Go to job id", "aria-label": "Go to job id" };
-  return h("form", { onsubmit }, h("input.short", { ...field, required: true, autocomplete: "off" }));
+  const field = { name: "job", placeholder: "Job id", "aria-label": "Go to job id" };
+  return h(
+    "form",
+    { onsubmit },
+    h("input.short", { ...field, required: true, autocomplete: "off" }),
+  );
 }

@@ -67,12 +67,18 @@ function draw() {
   const refused = [400, 404].includes(loaded?.error?.status);
   const ready = overview.data && (!loaded || loaded.data);
   const trouble = refused ? overview.error : error;
-  const around = { section, trouble, findings: overview.data?.findings.length, logOut: () => logOut() };
+  const around = {
+    section,
+    trouble,
+    findings: overview.data?.findings.length,
+    logOut: () => logOut(),
+  };
   const content = refused
     ? deadEnd(capitalized(error.message))
     : ready && view.draw(overview.data, loaded?.data);
   const focused = document.activeElement.id;
-  patch(root, frame(around, content || (!trouble && h("p.empty.muted", "Loading…"))));
+  const shown = content || (!trouble && h("p.empty.muted", "Loading…"));
+  patch(root, frame(around, h("div.stack", { "data-key": view.title }, shown)));
   if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
 }
 

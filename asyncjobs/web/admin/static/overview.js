@@ -12,7 +12,11 @@ import { jobsLink } from "./routes.js";
 const CHARTS = [
   {
     title: "Jobs per second",
-    series: [["enqueued", "Enqueued"], ["finished", "Finished"], ["failed", "Failed"]],
+    series: [
+      ["enqueued", "Enqueued"],
+      ["finished", "Finished"],
+      ["failed", "Failed"],
+    ],
     value: (rate) => number(rate < 100 ? rate : Math.round(rate)),
     tick: compact,
   },
@@ -34,7 +38,10 @@ export const overviewView = () => ({
   draw: ({ now, findings, tasks, runners }) => [
     h("h1.unseen", "Overview"),
     h("section.findings", { "aria-label": "Findings" }, findings.map(finding), allClear(findings)),
-    h("div.tiles", STATES.map((state) => tile(state, count(tasks, [state])))),
+    h(
+      "div.tiles",
+      STATES.map((state) => tile(state, count(tasks, [state]))),
+    ),
     h("div.charts", CHARTS.map(chart)),
     card(
       "Runners",
@@ -55,12 +62,13 @@ const allClear = (findings) =>
 
 function finding({ kind, problem, fix, task }) {
   const stuck = kind === "stuck";
+  const [headline, ...details] = problem.split(/(?<=\.) /);
   const jobs = jobsLink({ task, state: stuck ? "running" : "queued" });
   return h(
     `div.finding.${stuck || kind === "frozen" ? "failed" : "delayed"}`,
     { "data-key": `${kind} ${task}` },
     icon("alert"),
-    h("div", h("strong", problem), h("p.muted", withCode(fix))),
+    h("div", h("strong", headline), ` ${details.join(" ")}`, h("p.muted", withCode(fix))),
     h(
       "div.buttons",
       task && h("a.button", { href: jobs }, "See jobs"),

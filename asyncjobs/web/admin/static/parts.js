@@ -48,6 +48,10 @@ export function table(columns, items) {
   const cell = (item, { name, kind, cell }) =>
     h("td", { class: kind, "data-label": name }, cell(item));
   const row = (item) =>
-    h("tr", { "data-key": item.id }, columns.map((column) => cell(item, column)));
+    h(
+      "tr",
+      { "data-key": item.id },
+      columns.map((column) => cell(item, column)),
+    );
   return h("table", h("thead", h("tr", columns.map(head))), h("tbody", items.map(row)));
 }

@@ -2,7 +2,7 @@
 
 import { runTask, setEnabled } from "./actions.js";
 import { h } from "./dom.js";
-import { capitalized, duration, number } from "./format.js";
+import { capitalized, duration, number, secondsBetween } from "./format.js";
 import { redraw } from "./live.js";
 import { badge, button, empty, note, table, time, withCode } from "./parts.js";
 import { reenableBox } from "./reenable.js";
@@ -47,10 +47,11 @@ const columns = (now) => [
   },
   {
     name: "Status",
+    kind: "status",
     cell: (task) => [
       badge(task.status.toLowerCase(), TONES[task.status]),
       task.stuck > 0 && h("div.note.problem", `${number(task.stuck)} stuck`),
-      task.running_since && note("since ", time(task.running_since, now)),
+      task.running_since && note(`for ${duration(secondsBetween(task.running_since, now))}`),
     ],
   },
   ...["queued", "delayed", "running", "done", "failed"].map((state) => ({
@@ -63,6 +64,7 @@ const columns = (now) => [
   })),
   {
     name: "Schedule",
+    kind: "schedule",
     cell: ({ schedule, next_run }) =>
       schedule
         ? [h("code", schedule), next_run && note("next ", time(next_run, now))]
@@ -70,6 +72,7 @@ const columns = (now) => [
   },
   {
     name: "Last result",
+    kind: "last",
     cell: ({ last_result, last_job, last_run }) =>
       last_result
         ? [h("a", { href: jobLink(last_job) }, badge(last_result)), note(time(last_run, now))]
@@ -96,6 +99,8 @@ function switches(task) {
       disabled: !task.defined,
       title: !task.defined && "The process that serves this page does not define the task.",
     }),
-    button(off ? "Enable" : "Disable", () => setEnabled(task.handle, off), { "data-key": "switch" }),
+    button(off ? "Enable" : "Disable", () => setEnabled(task.handle, off), {
+      "data-key": "switch",
+    }),
   );
 }

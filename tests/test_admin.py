@@ -1,0 +1,218 @@
+"""Who may use the admin routes, and the URLs of cron services. Other admin tests build on this."""
+
+import asyncio
+import json
+import logging
+from contextlib import asynccontextmanager
+
+import pytest
+from yarl import URL
+
+import asyncjobs
+from asyncjobs.web.admin.urls import signed_url
+from tests.hosts import site
+from tests.support import reaches, running, total
+
+TOKEN = "a long+secret/token%="
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
+READS = ["/health", "/metrics", "/api/overview", "/api/jobs", "/api/jobs/1"]
+WRITES = [
+    "/reenable?actions=stomp",
+    "/tasks/1/run",
+    "/api/tasks/1/enable",
+    "/api/tasks/1/disable",
+    "/api/jobs/retry?ids=1",
+    "/api/jobs/cancel?ids=1",
+]
+
+
+class Operator:
+    def __init__(self, host):
+        self.url = host.url + "/_asyncjobs"
+        self.client = host.client
+
+    async def send(self, method, path, headers=BEARER, **options):
+        """The status and the body, parsed if it is JSON. The path goes out exactly as written."""
+        url = URL(self.url + path, encoded=True)
+        async with self.client.request(method, url, headers=headers, **options) as response:
+            text = await response.text()
+            is_json = response.content_type == "application/json" and text
+            return response.status, json.loads(text) if is_json else text
+
+    async def get(self, path):
+        status, body = await self.send("GET", path)
+        assert status == 200, body
+        return body
+
+    async def post(self, path, **body):
+        status, answer = await self.send("POST", path, json=body)
+        assert status == 200, answer
+        return answer
+
+
+@asynccontextmanager
+async def operating(jobs, adapter="aiohttp", **options):
+    """The admin routes of a site that runs no jobs, unless it is given a run rate."""
+    async with site(adapter, jobs, **{"admin_token": TOKEN, "run_rate": 0, **options}) as host:
+        yield Operator(host)
+
+
+async def leave_stuck(database):
+    """Leave a job of the task `backup` running, with no runner, where no sweep will touch it."""
+    protecting = asyncjobs.JobQueue(database, reenable="all,-backup", grace=0)
+
+    @protecting.task
+    async def backup():
+        await asyncio.Event().wait()
+
+    async with protecting, running(protecting):
+        return (await reaches(protecting, await backup.enqueue(), "running")).id
+
+
+@pytest.fixture
+def queue(sqlite_file):
+    queue = asyncjobs.JobQueue(sqlite_file)
+    for name in ("index", "sitemap", "größe?"):
+        queue.task(name=name)(lambda depth=1: None)
+    return queue
+
+
+@pytest.fixture
+async def admin(adapter, queue):
+    async with operating(queue, adapter) as operator:
+        yield operator
+
+
+async def disabled(queue):
+    return [task.handle for task in await queue.tasks() if task.status == "DISABLED"]
+
+
+async def test_without_a_token_no_admin_route_exists(adapter, queue):
+    # Internal mode, because it mounts a route of its own under the prefix.
+    async with operating(queue, adapter, admin_token=None, mode="internal", run_rate=1) as admin:
+        for path in ["", "/", "/static/main.js", *READS, *WRITES]:
+            assert (await admin.send("GET", path))[0] == 404
+
+
+async def test_only_the_token_in_its_header_opens_a_route(admin, queue):
+    await queue.enqueue("index")
+    wrong = ["", "Bearer", f"Bearer {TOKEN[:-1]}", f"Bearer {TOKEN}x", "Bearer é", f"Basic {TOKEN}"]
+    for method, paths in (("GET", READS), ("POST", WRITES)):
+        for path in paths:
+            for headers in [{}, *({"Authorization": value} for value in wrong)]:
+                status, text = await admin.send(method, path, headers)
+                assert status == 401 and "Bearer" in text
+    assert await total(queue, "queued") == 1 and not await disabled(queue)
+    for path in READS:
+        assert (await admin.send("GET", path, {"authorization": f"bearer  {TOKEN}"}))[0] == 200
+
+
+async def test_an_unsigned_get_changes_nothing(admin, queue):
+    await queue.enqueue("index")
+    await queue.disable("sitemap")
+    before = await queue.tasks()
+    for path in WRITES:
+        assert (await admin.send("GET", path))[0] == 405
+    assert await queue.tasks() == before
+
+
+async def test_the_page_is_public_strict_and_serves_no_other_file(admin):
+    for path in ("", "/"):
+        async with admin.client.get(admin.url + path) as response:
+            assert response.content_type == "text/html"
+            policy = response.headers["Content-Security-Policy"]
+    assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
+    assert "unsafe" not in policy
+    for path in ("/static/../files.py", "/static/%2E%2E/files.py", "/static/", "/run", "/nothing"):
+        assert (await admin.send("GET", path))[0] == 404
+
+
+async def test_a_signed_url_runs_its_task_and_nothing_else(admin, queue):
+    url = signed_url(TOKEN, "/tasks/größe?/run")
+    status, job = await admin.send("GET", url + "&cache_buster=7", {})
+    assert (status, job["task"]) == (200, "größe?")
+    assert (await admin.send("POST", url, {}))[0] == 200
+
+    auth = url.partition("?")[2]
+    assert (await admin.send("HEAD", url, {}))[0] == 405
+    assert (await admin.send("GET", f"/metrics?{auth}", {}))[0] == 401
+    for refused in (
+        f"/tasks/1/run?{auth}",
+        f"/reenable?{auth}",
+        url + "&arguments=%7B%22depth%22:9%7D",
+        signed_url("the token before it changed", "/tasks/1/run"),
+        "/tasks/1/run?auth=",
+    ):
+        assert (await admin.send("GET", refused, {}))[0] == 403
+    assert await total(queue, "queued") == 2
+
+
+async def test_a_signed_url_is_good_for_its_own_actions_only(admin, queue):
+    await queue.disable("index")
+    await queue.disable("sitemap")
+    url = signed_url(TOKEN, "/reenable", "all, +index")
+    for tampered in (url.replace("index", "all"), url + "&actions[]=stomp"):
+        assert (await admin.send("GET", tampered, {}))[0] == 403
+    assert (await admin.send("POST", url, {}, json={"actions": "stomp"}))[0] == 403
+    bare = signed_url(TOKEN, "/reenable")
+    assert (await admin.send("GET", bare + "&actions=stomp", {}))[0] == 403
+    assert await admin.send("GET", bare, {}) == (200, {"changed": [], "skipped": []})
+
+    assert (await admin.send("GET", url, {}))[0] == 200
+    assert await disabled(queue) == ["sitemap"]
+
+
+async def test_actions_may_come_in_the_query_a_form_or_json(admin, queue):
+    for path, options in (
+        ("/reenable?actions=%2Ball,-2,-jl_jobs_job", {}),
+        ("/reenable/?actions[]=stomp&actions%5B%5D=-sitemap", {}),
+        ("/reenable", {"data": [("actions[0]", "+all"), ("actions[1]", "-2")]}),
+        ("/reenable", {"json": {"actions": ["+all", " -2"]}}),
+        ("/reenable", {"data": '{"actions": "+all, -2"}'}),
+    ):
+        await queue.disable("index")
+        await queue.disable("sitemap")
+        status, report = await admin.send("POST", path, **options)
+        assert (status, [task["handle"] for task in report["changed"]]) == (200, ["index"])
+        assert await disabled(queue) == ["sitemap"]
+
+
+async def test_bad_input_is_explained_and_changes_nothing(admin, queue):
+    await queue.enqueue("index")
+    await queue.disable("sitemap")
+    before = await queue.tasks()
+    unescaped = signed_url(TOKEN, "/reenable", "+all").replace("%2B", "+")
+    for path, body, status, hint in (
+        ("/reenable?actions=+all", "", 400, "%2B"),
+        ("/reenable?actions[]=log&actions[]=1,+2", "", 400, "%2B"),
+        ("/reenable", "actions=all,+sitemap", 400, "%2B"),
+        (unescaped, "", 400, "%2B"),
+        ("/reenable?actions=stomp,-indx", "", 400, "did you mean 'index'"),
+        ("/reenable?actions=stomp&dryrun=1", "", 400, "did you mean 'dry_run'"),
+        ("/reenable?actions=stomp&dry_run=maybe", "", 400, "true or false"),
+        ("/reenable", '{"actions": "stomp"', 400, "valid JSON"),
+        ("/reenable", "[" * 50_000, 400, "valid JSON"),
+        ("/reenable", '{"actions": {"all": 1}}', 400, "actions must be text"),
+        ("/reenable", "actions=stomp" + "," * 70_000, 413, "at most"),
+        ("/tasks/indx/run", "", 404, "did you mean 'index'"),
+        ("/tasks/1/run", '{"arguments": {"width": 1}}', 400, "width"),
+        ("/tasks/1/run", '{"arguments": "[1]"}', 400, "JSON object"),
+        ("/api/jobs/cancel", "", 400, "say which jobs"),
+        ("/api/jobs/retry", '{"ids": null}', 400, "say which jobs"),
+        ("/api/jobs/cancel?state=queued&tsk=2", "", 400, "did you mean 'task'"),
+        ("/api/jobs/cancel?state=queued&task=", "", 404, "no task"),
+        ("/api/jobs/cancel?ids=1,x", "", 400, "whole number"),
+        (f"/api/jobs/cancel?ids={2**64}", "", 400, "from 0 to"),
+    ):
+        answer = await admin.send("POST", path, data=body)
+        assert answer[0] == status and hint in answer[1], (path, answer)
+    assert await queue.tasks() == before
+
+
+async def test_no_log_holds_the_token(queue, caplog):
+    caplog.set_level(logging.INFO)
+    async with operating(queue) as admin:
+        await admin.get("/api/overview")
+        await admin.send("GET", signed_url(TOKEN, "/tasks/1/run"), {})
+    assert "/tasks/1/run?auth=" in caplog.text
+    assert "secret" not in caplog.text
