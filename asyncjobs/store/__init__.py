@@ -63,7 +63,7 @@ def _parse(database: object) -> tuple[str, str]:
             return "postgresql", f"postgresql:{rest}"
         # As in SQLAlchemy: three slashes before a relative path, four before an absolute one.
         text = rest.removeprefix("//").removeprefix("/")
-    elif "://" in text or re.search(r"\b(dbname|password|host)\s*=", text):
+    elif "://" in text or re.search(r"\b(dbname|password|host)\s*=|:.*@|^postgres(ql)?:", text):
         raise InvalidValue(
             "database must be a file name or a URL such as postgresql://user@host/name"
         )

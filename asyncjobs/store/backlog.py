@@ -4,19 +4,20 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from .. import transitions
-from ..model import DELAYED, ITS_CHILDREN, QUEUED
+from ..model import DELAYED, ITS_CHILDREN, QUEUED, SECOND
 from . import changes, rows
 from .sql import CHUNK, Change, Operation, Query, Transaction
+
+_NEXT_TASK = f"(SELECT task FROM asyncjobs_jobs WHERE state = {QUEUED} {{}} ORDER BY task LIMIT 1)"
 
 # Steps from one task with queued jobs to the next, so that idle tasks cost nothing.
 _SURVEY = f"""
 WITH RECURSIVE backlogged (task) AS (
-    SELECT min(task) FROM asyncjobs_jobs WHERE state = {QUEUED}
+    SELECT {_NEXT_TASK.format("")}
     UNION ALL
-    SELECT (SELECT min(task) FROM asyncjobs_jobs WHERE state = {QUEUED} AND task > backlogged.task)
-    FROM backlogged WHERE task IS NOT NULL
+    SELECT {_NEXT_TASK.format("AND task > backlogged.task")} FROM backlogged WHERE task IS NOT NULL
 )
-SELECT 0, min(run_at) FROM asyncjobs_jobs WHERE state = {DELAYED}
+SELECT 0, (SELECT run_at FROM asyncjobs_jobs WHERE state = {DELAYED} ORDER BY run_at LIMIT 1)
 UNION ALL
 SELECT task, (SELECT disabled FROM asyncjobs_tasks WHERE id = task)
 FROM backlogged WHERE task IS NOT NULL
@@ -35,8 +36,9 @@ WITH RECURSIVE level (task, priority) AS (
     FROM level WHERE priority IS NOT NULL
 )
 SELECT task, priority, (
-    SELECT min(run_at) FROM asyncjobs_jobs
+    SELECT run_at FROM asyncjobs_jobs
     WHERE state = {QUEUED} AND task = level.task AND priority = level.priority
+    ORDER BY run_at LIMIT 1
 ) FROM level WHERE priority IS NOT NULL
 """
 
@@ -60,8 +62,11 @@ def survey(tx: Transaction) -> Operation[Survey]:
     """Queue the delayed jobs that are due, and say what waits."""
     found = yield from _look()
     if found.next_due is not None and found.next_due <= tx.now:
-        yield from _queue_due_jobs(tx)
+        moved = yield from _queue_due_jobs(tx)
         found = yield from _look()
+        if not moved and found.next_due is not None:
+            # What is due is locked, perhaps by an app's long transaction: do not spin on it.
+            found = found._replace(next_due=max(found.next_due, tx.now + SECOND // 20))
     return found
 
 
@@ -75,7 +80,7 @@ def _look() -> Operation[Survey]:
     return Survey([task for task, disabled in found.items() if not disabled], next_due)
 
 
-def _queue_due_jobs(tx: Transaction) -> Operation[None]:
+def _queue_due_jobs(tx: Transaction) -> Operation[int]:
     yield from tx.take_turn()
     due = yield Query(
         f"SELECT id, awaits FROM asyncjobs_jobs WHERE state = {DELAYED} AND run_at <= :now "
@@ -93,3 +98,4 @@ def _queue_due_jobs(tx: Transaction) -> Operation[None]:
         f"UPDATE asyncjobs_jobs SET state = {QUEUED} WHERE id IN :ids AND +state = {DELAYED}",
         ids=[job_id for job_id, _ in due],
     )
+    return len(due)

@@ -88,8 +88,8 @@ async def _in_chunks(store: Store, wanted: JobFilter, step: _Step) -> int:
 
 
 def _last_id(tx: Transaction) -> Operation[int]:
-    [[last]] = yield Query("SELECT max(id) FROM asyncjobs_jobs")
-    return int(last or 0)
+    last = yield Query("SELECT id FROM asyncjobs_jobs ORDER BY id DESC LIMIT 1")
+    return int(last[0][0]) if last else 0
 
 
 def _next_ids(

@@ -31,7 +31,7 @@ def release_parents(tx: Transaction, parents: Collection[int]) -> Operation[None
         return
     ready = yield from rows.select(
         f"""id IN :ids AND awaits = {ITS_CHILDREN} AND (
-            SELECT min(state) FROM asyncjobs_jobs WHERE parent = job.id AND state < {DONE}
+            SELECT state FROM asyncjobs_jobs WHERE parent = job.id AND state < {DONE} LIMIT 1
         ) IS NULL FOR UPDATE""",
         ids=list(parents),
     )

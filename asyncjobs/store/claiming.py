@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from ..model import QUEUED, RUNNING, JobRow
+from ..model import QUEUED, RUNNING, SECOND, JobRow
 from ..transitions import SUSPECT_LOSSES
 from . import backlog, limits, rows
 from .limits import Terms
@@ -16,6 +16,8 @@ _NO_TWIN_RUNS = f"""AND (job.unique_key IS NULL OR (
 ) IS NULL)"""
 _NOT_HELD = " AND NOT (+job.id IN :held OR coalesce(job.parent, 0) IN :held)"
 _NO_SUSPECT = f" AND job.losses < {SUSPECT_LOSSES}"
+# A job may have been stored this long after the transaction that sees it began.
+_OVERLAP = 10 * SECOND
 
 _AS_CLAIMED = {
     "state": str(RUNNING),
@@ -106,11 +108,11 @@ class _Picker:
     def awaited(self) -> Operation[list[JobRow]]:
         taken: list[JobRow] = []
         for column in ("id", "parent") if self._demand.awaited else ():
-            # Only `parent` has an index that the state narrows.
-            state = "state" if column == "parent" else "+state"
+            # Only `parent` has an index that the state narrows. Neither may use the queue's.
+            queued = f"state <= {QUEUED}" if column == "parent" else f"+state = {QUEUED}"
             search = (
                 f"SELECT id FROM asyncjobs_jobs AS job WHERE {column} IN :awaited "
-                f"AND {state} = {QUEUED} AND +task IN :tasks {self._condition()} "
+                f"AND {queued} AND +task IN :tasks {self._condition()} "
                 "LIMIT :limit FOR UPDATE SKIP LOCKED"
             )
             taken += yield from self._claim(self._slots, search, awaited=self._demand.awaited)
@@ -126,8 +128,8 @@ class _Picker:
             return [], None
         heads = yield from backlog.heads(self._tx, self._draws_on)
         for head in sorted(heads, key=attrgetter("ready_since")):
-            # A queued job seems not to be due yet only when the clock was set back.
-            if now - max_wait < head.ready_since <= now:
+            # A queued job seems to be far from due only when the clock was set back.
+            if now - max_wait < head.ready_since <= now + _OVERLAP:
                 return [], head.ready_since + max_wait
             condition = " AND job.priority = :priority AND job.run_at <= :ready_by"
             ready_by = max(now - max_wait, head.ready_since)
@@ -161,8 +163,9 @@ class _Picker:
             found = []
             if limit > 0:
                 ids = search or self._tx.first_ready(self._condition(), len(tasks))
+                # Without its own lock, the outer query would read rows as they were before theirs.
                 found = yield Query(
-                    f"{_SELECT_AS_CLAIMED} WHERE id IN ({ids})",
+                    f"{_SELECT_AS_CLAIMED} WHERE id IN ({ids}) FOR UPDATE",
                     tasks=tasks,
                     limit=limit,
                     held=self._demand.held,

@@ -30,7 +30,8 @@ def matching(tx: Transaction, wanted: JobFilter) -> tuple[str, dict[str, Any]]:
     if wanted.states is not None:
         either = " OR ".join(_IN_STATE.get(state, f"state = {state}") for state in wanted.states)
         if wanted.states == (RUNNING,):
-            terms.append(f"id IN (SELECT id FROM asyncjobs_jobs WHERE {either})")
+            # Said twice, since only the row's own state is checked again after a wait for a lock.
+            terms += [f"id IN (SELECT id FROM asyncjobs_jobs WHERE {either})", f"+{either}"]
         elif len(wanted.states) == 1 and wanted.states[0] >= FAILED and wanted.ids is None:
             terms += [either, UNSUCCESSFUL]
         else:
@@ -50,17 +51,26 @@ def find(
     limit: int,
     after: int | None = None,
     newest_first: bool = False,
+    brief: bool = False,
 ) -> Operation[list[JobRow]]:
-    """A page of jobs as users see them, going on from the job with the id `after`."""
+    """A page of jobs as users see them, going on from the job with the id `after`.
+
+    `brief` leaves out what may be large: results, checkpoints and large arguments.
+    """
     where, parameters = matching(tx, wanted)
     if after is not None:
         where += f" AND id {'<' if newest_first else '>'} :after"
-    order = "id DESC" if newest_first else "id"
+    # A parent's children are better sorted than looked for among all jobs.
+    order = ("id" if wanted.parent is None else "+id") + (" DESC" if newest_first else "")
     jobs = yield from rows.select(
-        f"{where} ORDER BY {order} LIMIT :limit", limit=limit, after=after, **parameters
+        f"{where} ORDER BY {order} LIMIT :limit",
+        rows.BRIEF_COLUMNS if brief else rows.COLUMNS,
+        limit=limit,
+        after=after,
+        **parameters,
     )
     shown = []
-    for job in (yield from rows.with_arguments(jobs)):
+    for job in jobs if brief else (yield from rows.with_arguments(jobs)):
         if job.awaits == ITS_CHILDREN and job.progress is None:
             live = yield from count(tx, JobFilter(parent=job.id), f"state < {DONE}")
             job = job._replace(progress=1 - live / (job.children or 1))

@@ -8,6 +8,7 @@ from . import tallies
 from .sql import Change, Insert, Operation, Query, Rows, Transaction, chunks
 
 COLUMNS = ", ".join(JobRow._fields)
+BRIEF_COLUMNS = COLUMNS.replace("checkpoint", "NULL").replace("result", "NULL")
 # Longer arguments are stored apart, so that claiming and finishing do not rewrite them.
 LONGEST_INLINE = 1500
 
@@ -17,9 +18,9 @@ _INSERT = "INSERT INTO asyncjobs_jobs ({0}) SELECT {0} FROM :fresh AS fresh".for
 )
 
 
-def select(where: str, /, **parameters: Any) -> Operation[list[JobRow]]:
+def select(where: str, columns: str = COLUMNS, /, **parameters: Any) -> Operation[list[JobRow]]:
     """The jobs that the SQL after `WHERE` finds, without their large arguments."""
-    sql = f"SELECT {COLUMNS} FROM asyncjobs_jobs AS job WHERE {where}"
+    sql = f"SELECT {columns} FROM asyncjobs_jobs AS job WHERE {where}"
     return list(map(JobRow._make, (yield Query(sql, **parameters))))
 
 

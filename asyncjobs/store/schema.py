@@ -1,5 +1,7 @@
 """The tables, their format version, and the operation that creates or refuses them."""
 
+import re
+
 from ..errors import StoreError
 from ..model import CANCELLED, DELAYED, DONE, FAILED, QUEUED, RUNNING
 from .sql import Change, Operation, Query, Transaction
@@ -61,6 +63,12 @@ CREATE TABLE asyncjobs_runners (
 CREATE TABLE asyncjobs_nonces (nonce TEXT PRIMARY KEY, expires BIGINT NOT NULL);
 CREATE INDEX asyncjobs_nonces_by_expiry ON asyncjobs_nonces (expires)
 """
+
+
+def column_type(name: str) -> str:
+    """A type that holds any value of the columns with this name."""
+    declared = re.search(rf"\b{name} (TEXT|DOUBLE PRECISION)", _STATEMENTS)
+    return declared[1] if declared else "BIGINT"
 
 
 def create(tx: Transaction, secret: str, *, job_id: str, key: str, then_id: str) -> Operation[None]:

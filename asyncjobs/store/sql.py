@@ -10,6 +10,8 @@ Statements are in the SQL that both databases share, with these conventions:
 - `FOR UPDATE` and `FOR UPDATE SKIP LOCKED` are dropped where writers take turns anyway.
 - States are literals, because a bound state cannot use a partial index.
 - `+column` keeps a planner from choosing that column's index.
+- `ORDER BY ... LIMIT 1` stands for `min()`, for which PostgreSQL may read a whole index.
+- A list holds integers, and a column of `Rows` that holds anything else is named as in the schema.
 """
 
 from abc import ABC, abstractmethod
@@ -89,6 +91,11 @@ class Transaction(ABC):
 
 
 Work = Callable[[Transaction], Operation[T]]
+
+
+def varies(cells: Sequence[Any]) -> bool:
+    """Whether a column has more than one value. Most have not, and can then be bound once."""
+    return cells[0] != cells[-1] or cells.count(cells[0]) < len(cells)
 
 
 def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:

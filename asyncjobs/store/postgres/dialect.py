@@ -1,0 +1,168 @@
+"""Shared SQL as PostgreSQL takes it: typed, numbered parameters, and lists and tables as arrays."""
+
+import re
+from collections.abc import Awaitable, Callable
+from functools import lru_cache
+from typing import Any, NamedTuple, cast
+
+from ...model import QUEUED
+from ..schema import column_type
+from ..sql import Insert, Operation, Query, Rows, Statement, T, Transaction, varies
+
+NOW = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
+# The key of the advisory lock: "asyncjob" in ASCII.
+TURN = 0x6173796E636A6F62
+
+_PARAMETER = re.compile(r"(\bIN )?(?<!:):(\w+)")
+_IN_QUERY = re.compile(r"(?<!NOT) IN \((?=\s*SELECT)")
+_MAKES_NEWS = re.compile(r"\s*(INSERT INTO|UPDATE|DELETE FROM) asyncjobs_(jobs|tasks)\b")
+_CASTS = {int: "::bigint", str: "::text", list: "::bigint[]", type(None): ""}
+_ORDER = "ORDER BY priority DESC, run_at, id"
+
+# A parameter's type, or for a table each column's name and whether it is bound as an array.
+_Shape = type | tuple[tuple[str, bool], ...]
+# Gives asyncpg's prepared statement for some SQL.
+Prepare = Callable[[str], Awaitable[Any]]
+
+
+class TurnTaken(Exception):
+    """The transaction must start again, and wait for its turn before it locks any row."""
+
+
+class PostgresTransaction(Transaction):
+    def __init__(self, now: int, clock_offset: int, *, has_turn: bool) -> None:
+        self._clock_offset = clock_offset
+        self._has_turn = has_turn
+        self._set_clock(now)
+        self.needs_turn = False
+        # How many jobs and tasks it has changed.
+        self.changed = 0
+
+    async def run(self, operation: Operation[T], prepare: Prepare) -> T:
+        answer: Any = None
+        while True:
+            try:
+                statement = operation.send(answer)
+            except StopIteration as finished:
+                return cast(T, finished.value)
+            sql, values, makes_news = render(statement)
+            prepared = await prepare(sql)
+            answer = await prepared.fetch(*values)
+            if type(statement) is Insert:
+                # Ids are drawn in the order of the rows, whatever order they come back in.
+                answer = sorted([row[0] for row in answer])
+                self.changed += len(answer)
+            elif type(statement) is not Query:
+                count = prepared.get_statusmsg().rpartition(" ")[2]
+                answer = int(count) if count.isdigit() else 0
+                self.changed += answer if makes_news else 0
+
+    def take_turn(self) -> Operation[None]:
+        self.needs_turn = True
+        if not self._has_turn:
+            # Waiting could deadlock, since the holder may want a row that is locked here.
+            [[self._has_turn, now]] = yield Query(
+                f"SELECT pg_try_advisory_xact_lock({TURN}), {NOW}"
+            )
+            if not self._has_turn:
+                raise TurnTaken
+            # Or what an earlier turn wrote could seem to lie in the future.
+            self._set_clock(now)
+
+    def first_ready(self, condition: str, task_count: int) -> str:
+        lock = "FOR UPDATE SKIP LOCKED"
+        if task_count == 1:
+            return f"""SELECT id FROM asyncjobs_jobs AS job WHERE state = {QUEUED}
+            AND task = (:tasks)[1] {condition} {_ORDER} LIMIT :limit {lock}"""
+        return f"""SELECT locked.id FROM ({_merged(1 << (task_count - 1).bit_length())}) AS line,
+        LATERAL (
+            SELECT id FROM asyncjobs_jobs AS job
+            WHERE id = line.id AND +state = {QUEUED} {condition} {lock}
+        ) AS locked LIMIT :limit"""
+
+    def _set_clock(self, now: int) -> None:
+        # Machines share no clock that is never set.
+        self.now = self.steady = now + self._clock_offset
+
+
+@lru_cache
+def _merged(tasks: int) -> str:
+    """The queued jobs of up to so many tasks, as a merge of one index scan for each.
+
+    It is read only as far as needed. So a claim locks no more than it takes, and reads on past
+    what other runners have locked.
+    """
+    scans = (
+        f"(SELECT id, priority, run_at FROM asyncjobs_jobs "
+        f"WHERE state = {QUEUED} AND task = (:tasks)[{position + 1}] {_ORDER})"
+        for position in range(tasks)
+    )
+    return f"{' UNION ALL '.join(scans)} {_ORDER}"
+
+
+def render(statement: Statement) -> tuple[str, list[Any], bool]:
+    """The SQL to run, its parameters in order, and whether what it changes is news."""
+    values = dict(statement.parameters)
+    shapes: list[tuple[str, _Shape]] = []
+    for name, value in statement.parameters.items():
+        is_table = type(value) is Rows
+        shapes.append((name, _bind_table(name, value, values) if is_table else type(value)))
+    sql, names, makes_news = _expand(statement.sql, tuple(shapes), type(statement) is Insert)
+    return sql, [values[name] for name in names], makes_news
+
+
+def _bind_table(name: str, table: Rows, values: dict[str, Any]) -> _Shape:
+    """A column with one value throughout is bound once, but one array must give the length."""
+    arrays = {column: varies(cells) for column, cells in table.columns.items()}
+    if not any(arrays.values()):
+        first = next(iter(arrays))
+        arrays[first] = len(table.columns[first]) > 1
+    for column, cells in table.columns.items():
+        values[f"{name}.{column}"] = cells if arrays[column] else cells[0]
+    return tuple(arrays.items())
+
+
+class _Expanded(NamedTuple):
+    sql: str
+    names: list[str]
+    makes_news: bool
+
+
+@lru_cache(maxsize=1024)
+def _expand(sql: str, shapes: tuple[tuple[str, _Shape], ...], returns_ids: bool) -> _Expanded:
+    by_name = dict(shapes)
+    numbers: dict[str, int] = {}
+
+    def bound(name: str) -> str:
+        return f"${numbers.setdefault(name, len(numbers) + 1)}"
+
+    def cell(table: str, column: str, is_array: bool) -> str:
+        value = f"{bound(f'{table}.{column}')}::{column_type(column)}"
+        return f"unnest({value}[]) AS {column}" if is_array else f"{value} AS {column}"
+
+    def expansion(match: re.Match[str]) -> str:
+        name = match[2]
+        shape = by_name[name]
+        if isinstance(shape, tuple):
+            return f"(SELECT {', '.join(cell(name, *column) for column in shape)})"
+        value = bound(name) + _CASTS.get(shape, "")
+        return f"= ANY({value})" if match[1] else value
+
+    expanded = _PARAMETER.sub(expansion, _with_subqueries_run_first(sql))
+    if returns_ids:
+        expanded += " RETURNING id"
+    return _Expanded(expanded, list(numbers), bool(_MAKES_NEWS.match(sql)))
+
+
+def _with_subqueries_run_first(sql: str) -> str:
+    """Turn `IN (SELECT ...)` into an array, which is computed once.
+
+    As a join, a subquery with `LIMIT` and `SKIP LOCKED` may be run again for each outer row.
+    """
+    while match := _IN_QUERY.search(sql):
+        end, depth = match.end(), 1
+        while depth:
+            depth += {"(": 1, ")": -1}.get(sql[end], 0)
+            end += 1
+        sql = f"{sql[: match.start()]} = ANY(ARRAY({sql[match.end() : end]}){sql[end:]}"
+    return sql

@@ -1,0 +1,173 @@
+"""One connection to the server, which is made when needed and made again when lost."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable
+from itertools import count
+from time import monotonic
+from typing import Any
+
+import asyncpg
+
+from ...errors import StoreError
+from ..base import PATIENCE
+from ..sql import T
+from .address import Address
+from .dialect import TurnTaken
+from .trouble import cause, explained, is_conflict, needs_new_connection
+
+_OLDEST_SERVER = 14
+_PREPARED_KEPT = 200
+_LONGEST_PAUSE = 0.5
+# Statistics start over after a crash, and differ on a server that has taken over.
+INCARNATION = "(SELECT stats_reset FROM pg_stat_archiver)"
+
+# A queue goes from empty to a million rows faster than its statistics follow. Every statement is
+# written for one index, and these leave the planner nothing else to prefer.
+PLANNER = {
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "enable_sort": "off",
+    "jit": "off",
+    "plan_cache_mode": "force_generic_plan",
+}
+
+
+class Link:
+    """`patience` is how long one statement may take, and `settings` hold in its transactions."""
+
+    def __init__(self, address: Address, patience: float, **settings: str) -> None:
+        self._address = address
+        self._patience = patience
+        self._settings = {
+            **PLANNER,
+            "lock_timeout": _milliseconds(patience),
+            "statement_timeout": _milliseconds(patience * 1.2),
+            # Frees the locks of a process that is frozen or cut off.
+            "idle_in_transaction_session_timeout": _milliseconds(2 * PATIENCE),
+            **settings,
+        }
+        self._in_use = asyncio.Lock()
+        self._prepared: dict[str, Any] = {}
+        self._local_settings = ""
+        # asyncpg's connection, while there is one.
+        self.connection: Any = None
+        # Whether a pooler may give each transaction another session.
+        self.pooled = False
+        self.incarnation: object = None
+
+    async def persist(self, action: Callable[[], Awaitable[T]], seconds: float) -> T:
+        """Call `action` with the connection to itself, and again for so long if that may help."""
+        deadline = monotonic() + seconds
+        with explained(self._address.name):
+            if self._in_use.locked():
+                await asyncio.wait_for(self._in_use.acquire(), seconds + self._patience)
+            else:
+                await self._in_use.acquire()
+            try:
+                return await self._keep_trying(action, deadline)
+            finally:
+                self._in_use.release()
+
+    def begin(self, mode: str = "READ COMMITTED") -> str:
+        """SQL that begins a transaction, whatever the server's defaults are."""
+        return f"BEGIN ISOLATION LEVEL {mode}; {self._local_settings}"
+
+    async def commit_at_once(self, sql: str) -> None:
+        """Run a transaction as one message, so that its locks never wait for this process."""
+        await self.connection.execute(
+            f"{self.begin()} SET LOCAL synchronous_commit = off; {sql}; COMMIT"
+        )
+
+    async def prepare(self, sql: str) -> Any:
+        if self.pooled:
+            return await self.connection.prepare(sql, name="")
+        prepared = self._prepared.pop(sql, None) or await self.connection.prepare(sql)
+        self._prepared[sql] = prepared
+        if len(self._prepared) > _PREPARED_KEPT:
+            del self._prepared[next(iter(self._prepared))]
+        return prepared
+
+    def disconnect(self) -> None:
+        if self.connection is not None:
+            self.connection.terminate()
+            self.connection = None
+            self._prepared.clear()
+
+    async def _keep_trying(self, action: Callable[[], Awaitable[T]], deadline: float) -> T:
+        tries = count()
+        while True:
+            try:
+                return await self._try(action)
+            except TurnTaken:
+                continue
+            except Exception as error:
+                pause = min(0.002 * 2 ** next(tries), _LONGEST_PAUSE) * random.uniform(0.5, 1)
+                may_pass = is_conflict(error) or needs_new_connection(error)
+                if not may_pass or monotonic() + pause > deadline:
+                    raise
+            await asyncio.sleep(pause)
+
+    async def _try(self, action: Callable[[], Awaitable[T]]) -> T:
+        if self.connection is None or self.connection.is_closed():
+            await self._connect()
+        try:
+            return await action()
+        except (asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+            if isinstance(error, ValueError):
+                await self._roll_back()
+                raise
+            # How asyncpg reports a connection that was ended between two statements.
+            self.disconnect()
+            raise ConnectionResetError(str(error)) from error
+        except Exception as error:
+            if needs_new_connection(error):
+                self.disconnect()
+            await self._roll_back()
+            raise
+
+    async def _roll_back(self) -> None:
+        if self.connection is not None:
+            try:
+                await self.connection.execute("ROLLBACK")
+            except Exception:
+                self.disconnect()
+
+    async def _connect(self) -> None:
+        self.disconnect()
+        try:
+            self.connection = await asyncpg.connect(
+                self._address.dsn,
+                timeout=PATIENCE,
+                # Later than the server's own limits, whose errors say more.
+                command_timeout=self._patience * 1.4,
+                statement_cache_size=0,
+            )
+            await self._set_up()
+        except Exception as error:
+            self.disconnect()
+            if isinstance(error, StoreError) or needs_new_connection(error):
+                raise
+            why = cause(error) or "cannot be connected to"
+            raise StoreError(f"{self._address.name} {why} ({error})") from error
+
+    async def _set_up(self) -> None:
+        version = self.connection.get_server_version().major
+        if version < _OLDEST_SERVER:
+            raise StoreError(f"asyncjobs needs PostgreSQL {_OLDEST_SERVER} or later, not {version}")
+        session, self.incarnation = await self.connection.fetchrow(
+            f"SELECT pg_backend_pid(), {INCARNATION}"
+        )
+        # A pooler greets its clients with a process id of its own making.
+        self.pooled = session != self.connection.get_server_pid()
+        scope = "LOCAL" if self.pooled else "SESSION"
+        settings = "".join(f"SET {scope} {key} = {each};" for key, each in self._settings.items())
+        self._local_settings = settings if self.pooled else ""
+        if not self.pooled:
+            await self.connection.execute(settings)
+
+
+def _milliseconds(seconds: float) -> str:
+    return str(round(seconds * 1000))

@@ -1,0 +1,98 @@
+"""Telling every process that jobs have changed: by NOTIFY, with polling behind it.
+
+NOTIFY takes a lock that all commits of the server share. So it is sent after the commit, in a
+transaction that waits for no disk, and once for all commits of a short while.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+
+from ...errors import StoreError
+from .link import Link
+from .thread import StoreThread
+
+MERGED_FOR = 0.02
+POLL_EVERY = 1.0
+# LISTEN hears nothing through a pooler.
+POLL_POOLED_EVERY = 0.25
+# When to suppose that the app has committed its own transaction.
+_APP_COMMITS_AFTER = (0.01, 0.05, 0.25)
+
+
+class News:
+    """Lives on the store's thread."""
+
+    def __init__(
+        self, thread: StoreThread, sending: Link, listening: Link, announce: Callable[[], None]
+    ) -> None:
+        self._thread = thread
+        self._sending = sending
+        self._listening = listening
+        self._announce = announce
+        self._sender = secrets.token_hex(8)
+        self._unsent = False
+        self._sending_task: asyncio.Task[None] | None = None
+        self._heard = asyncio.Event()
+        self._listening_on: object = None
+
+    def post(self) -> None:
+        self._unsent = True
+        if self._sending_task is None:
+            self._sending_task = self._thread.spawn(self._keep_sending())
+
+    def post_later(self) -> None:
+        """For a change in the app's transaction, whose end cannot be seen from here."""
+        for delay in _APP_COMMITS_AFTER:
+            asyncio.get_running_loop().call_later(delay, self.post)
+
+    def watch(self) -> None:
+        self._thread.spawn(self._pass_on())
+        self._thread.spawn(self._keep_listening())
+
+    async def flush(self) -> None:
+        """Send what is unsent, if that is easy: polling makes up for a loss."""
+        unsent, self._unsent = self._unsent, False
+        if unsent and self._sending.connection is not None:
+            with suppress(StoreError):
+                await self._sending.persist(self._notify, 0)
+
+    async def _notify(self) -> None:
+        await self._sending.commit_at_once(f"NOTIFY asyncjobs, '{self._sender}'")
+
+    async def _keep_sending(self) -> None:
+        while self._unsent:
+            await self.flush()
+            await asyncio.sleep(MERGED_FOR)
+            self._heard.set()
+        self._sending_task = None
+
+    async def _pass_on(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(
+                    POLL_POOLED_EVERY if self._sending.pooled else POLL_EVERY
+                ):
+                    await self._heard.wait()
+            self._heard.clear()
+            self._thread.tell_app(self._announce)
+            await asyncio.sleep(MERGED_FOR)
+
+    async def _keep_listening(self) -> None:
+        while not self._sending.pooled:
+            with suppress(StoreError):
+                await self._listening.persist(self._listen, 0)
+            await asyncio.sleep(POLL_EVERY)
+
+    async def _listen(self) -> None:
+        connection = self._listening.connection
+        if self._listening_on is not connection:
+            await connection.add_listener("asyncjobs", self._hear)
+            self._listening_on = connection
+            # Something may have been said while nobody listened.
+            self._heard.set()
+
+    def _hear(self, connection: object, pid: int, channel: str, sender: str) -> None:
+        if sender != self._sender:
+            self._heard.set()

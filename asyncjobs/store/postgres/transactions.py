@@ -1,0 +1,145 @@
+"""Running operations in transactions of the store's own, and finding out what became of them."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from time import monotonic, monotonic_ns
+from typing import Any, cast
+
+import asyncpg
+
+from ...errors import StoreError
+from ..base import PATIENCE
+from ..sql import T, Work
+from .dialect import NOW, TURN, PostgresTransaction, TurnTaken
+from .link import INCARNATION, Link
+
+# asyncpg drops the rows of a message with several statements, but passes notices on. So this
+# saves the round trip that a query after BEGIN would take.
+_TELL = "DO $$BEGIN RAISE INFO 'asyncjobs % %', {}, {}; END$$"
+_TELL_TIME = _TELL.format(NOW, 0)
+_TELL_TIME_AND_ID = _TELL.format(NOW, "pg_current_xact_id()")
+_WAIT_FOR_TURN = f"SELECT pg_advisory_xact_lock({TURN});"
+
+# Asking for an id fails on a standby, which may not know yet.
+_FATE = f"SELECT pg_current_xact_id(), pg_xact_status($1::text::xid8), {INCARNATION}"
+_END_SESSION = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE backend_xid = $1::text::xid8::xid AND state = 'idle in transaction'"""
+
+
+class Clock:
+    """The server's time as last heard, carried on by this machine's steady clock."""
+
+    def __init__(self, offset: Callable[[], int]) -> None:
+        self.offset = offset
+        self._ahead = 0
+
+    def heard(self, now: int) -> None:
+        self._ahead = now - monotonic_ns() // 1000
+
+    def now(self) -> int:
+        return monotonic_ns() // 1000 + self._ahead + self.offset()
+
+
+class _Unanswered(Exception):
+    """A COMMIT that may or may not have happened."""
+
+    def __init__(self, xid: str, incarnation: object, outcome: tuple[Any, int]) -> None:
+        self.xid = xid
+        self.incarnation = incarnation
+        self.outcome = outcome
+
+
+class Transactions:
+    def __init__(self, link: Link, clock: Clock, name: str) -> None:
+        self.link = link
+        self._clock = clock
+        self._name = name
+        self._listening_on: object = None
+        self._told: list[str] = []
+        # Whether the last transaction needed a turn, as the next one then probably does.
+        self._turn_first = False
+
+    async def read(self, work: Work[T], patience: float = PATIENCE) -> T:
+        return await self.link.persist(partial(self._read, work), patience)
+
+    async def write(self, work: Work[T]) -> tuple[T, int]:
+        """The result of `work`, and how many jobs and tasks it changed."""
+        deadline = monotonic() + PATIENCE
+        while True:
+            try:
+                return await self.link.persist(partial(self._write, work), deadline - monotonic())
+            except _Unanswered as commit:
+                if await self._went_through(commit):
+                    return cast(tuple[T, int], commit.outcome)
+                if monotonic() > deadline:
+                    raise StoreError(
+                        f"{self._name} did not complete a commit, so nothing was stored"
+                    ) from commit.__cause__
+
+    async def _read(self, work: Work[T]) -> T:
+        begin = self.link.begin("REPEATABLE READ READ ONLY")
+        tx, _ = await self._begin(begin + _TELL_TIME, has_turn=False)
+        result = await tx.run(work(tx), self.link.prepare)
+        await self.link.connection.execute("COMMIT")
+        return result
+
+    async def _write(self, work: Work[T]) -> tuple[T, int]:
+        has_turn, self._turn_first = self._turn_first, False
+        begin = self.link.begin() + (_WAIT_FOR_TURN if has_turn else "")
+        tx, xid = await self._begin(begin + _TELL_TIME_AND_ID, has_turn=has_turn)
+        try:
+            outcome = await tx.run(work(tx), self.link.prepare), tx.changed
+        except TurnTaken:
+            self._turn_first = True
+            raise
+        self._turn_first = tx.needs_turn
+        try:
+            await self.link.connection.execute("COMMIT")
+        except Exception as error:
+            self.link.disconnect()
+            raise _Unanswered(xid, self.link.incarnation, outcome) from error
+        return outcome
+
+    async def _begin(self, sql: str, *, has_turn: bool) -> tuple[PostgresTransaction, str]:
+        connection = self.link.connection
+        if self._listening_on is not connection:
+            self._listening_on = connection
+            connection.add_log_listener(self._hear)
+        self._told = []
+        await connection.execute(sql)
+        now, xid = self._told
+        self._clock.heard(int(now))
+        return PostgresTransaction(int(now), self._clock.offset(), has_turn=has_turn), xid
+
+    def _hear(self, connection: object, notice: Any) -> None:
+        if notice.message.startswith("asyncjobs "):
+            self._told = notice.message.split()[1:]
+
+    async def _went_through(self, commit: _Unanswered) -> bool:
+        doubt = f"the answer to a commit was lost, so it may or may not be stored in {self._name}"
+        deadline = monotonic() + PATIENCE
+        while monotonic() < deadline:
+            try:
+                fate = await self.link.persist(partial(self._fate, commit), deadline - monotonic())
+            except StoreError as error:
+                raise StoreError(f"{doubt}: {error}") from error
+            if fate in ("committed", "aborted"):
+                return fate == "committed"
+            if fate is None:
+                break
+            await asyncio.sleep(0.02)
+        raise StoreError(doubt) from commit.__cause__
+
+    async def _fate(self, commit: _Unanswered) -> str | None:
+        try:
+            _, fate, incarnation = await self.link.connection.fetchrow(_FATE, commit.xid)
+        except asyncpg.InvalidParameterValueError:
+            # The id lies in the future: a crash took every trace of the transaction.
+            return "aborted"
+        if incarnation != commit.incarnation and fate != "aborted":
+            # After a crash, the id may have been given to another transaction.
+            return None
+        if fate == "in progress":
+            await self.link.connection.execute(_END_SESSION, commit.xid)
+        return cast(str | None, fate)

@@ -1,0 +1,69 @@
+"""What the driver's errors mean: try again, reconnect, or tell the caller why."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import asyncpg
+
+from ...errors import StoreError
+
+_AWAY = "cannot be reached"
+# By SQLSTATE, or by its class.
+_CAUSES = {
+    "08": _AWAY,
+    "0A000": _AWAY,  # A prepared statement has outlived a change to its table.
+    "23505": "kept meeting another transaction's job with the same key: run the transaction again",
+    "25006": "is read-only: connect to the primary server",
+    "25P02": "refused, since the transaction had already failed: roll it back",
+    "25P03": _AWAY,
+    "28": "refused the user or the password",
+    "3D000": "does not exist: check the name, or create it with createdb",
+    "3F000": "has no schema for the tables: create the one that search_path names",
+    "40": "found a conflict with another transaction: run the transaction again",
+    "42501": "denied this user a privilege: it needs to create and change the asyncjobs_ tables",
+    "42P01": "has lost its asyncjobs_ tables: restart the app to create them",
+    "53": "is out of resources",
+    "53100": "cannot grow: the disk is full",
+    "53300": "has no connection to spare: raise max_connections, or use a pooler",
+    "55P03": (
+        "stayed locked by another transaction. If the calling code has one open that enqueued the "
+        "same key, it is waiting for itself: pass that connection with using(connection=...)"
+    ),
+    "57": _AWAY,
+    "57014": "took too long over a statement: it is locked or overloaded",
+    "58": "could not read or write its disk",
+    "XX": "is damaged or failing",
+}
+
+
+def is_conflict(error: BaseException) -> bool:
+    """Whether the same work may well succeed at once, now that a rival has got its way."""
+    return isinstance(error, asyncpg.TransactionRollbackError | asyncpg.UniqueViolationError)
+
+
+def needs_new_connection(error: BaseException) -> bool:
+    # After a failover, the same address may lead to the new primary.
+    elsewhere = asyncpg.ReadOnlySQLTransactionError | asyncpg.TooManyConnectionsError
+    return cause(error) == _AWAY or isinstance(error, elsewhere)
+
+
+@contextmanager
+def explained(name: str) -> Iterator[None]:
+    """Raise trouble with the database as a `StoreError` that names the cause."""
+    try:
+        yield
+    except Exception as error:
+        why = cause(error)
+        if why is None:
+            raise
+        detail = "no answer in time" if isinstance(error, TimeoutError) else str(error)
+        first_line = detail.partition("\n")[0]
+        raise StoreError(f"{name} {why} ({first_line})") from error
+
+
+def cause(error: BaseException) -> str | None:
+    """What to say of the database, or `None` if the fault is in what was asked of it."""
+    if isinstance(error, OSError):
+        return _AWAY
+    state = getattr(error, "sqlstate", None) or ""
+    return _CAUSES.get(state) or _CAUSES.get(state[:2])

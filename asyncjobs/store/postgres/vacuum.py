@@ -1,0 +1,54 @@
+"""Clearing dead rows before they slow claims down.
+
+Each claim steps over the index entries of the jobs before it, until a vacuum removes them.
+Autovacuum looks once a minute, in which a busy queue leaves a million.
+"""
+
+import asyncio
+from contextlib import suppress
+from time import monotonic
+
+from .address import Address
+from .link import Link
+from .thread import StoreThread
+
+AFTER_CHANGES = 100_000
+# A vacuum reads every index whole, so in a large table it must be rare.
+_REST_PER_SECOND_WORKED = 20
+_LONGEST = 600.0
+
+# Truncating would lock the table, and by default a vacuum may leave the indexes as they are.
+TABLE_SETTINGS = """ALTER TABLE asyncjobs_jobs SET (
+    autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 10000,
+    vacuum_index_cleanup = on, vacuum_truncate = off
+)"""
+
+
+class Vacuum:
+    """Lives on the store's thread, and has a connection only while it works."""
+
+    def __init__(self, thread: StoreThread, address: Address) -> None:
+        self._thread = thread
+        self._link = Link(address, _LONGEST)
+        self._changes = 0
+        self._busy = False
+
+    def count(self, changes: int) -> None:
+        self._changes += changes
+        if self._changes >= AFTER_CHANGES and not self._busy:
+            self._changes, self._busy = 0, True
+            self._thread.spawn(self._work_and_rest())
+
+    async def _work_and_rest(self) -> None:
+        began = monotonic()
+        try:
+            # Whatever goes wrong, autovacuum still comes by.
+            with suppress(Exception):
+                await self._link.persist(self._vacuum, 0)
+        finally:
+            self._link.disconnect()
+        await asyncio.sleep((monotonic() - began) * _REST_PER_SECOND_WORKED)
+        self._busy = False
+
+    async def _vacuum(self) -> None:
+        await self._link.connection.execute("VACUUM (SKIP_LOCKED) asyncjobs_jobs")
