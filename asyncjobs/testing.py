@@ -22,6 +22,11 @@ class Isolated:
         self._jobs = jobs
         self._session = session
 
+    @property
+    def database(self) -> str:
+        """The temporary SQLite file, for a connection that is passed to `using`."""
+        return self._session.store.name
+
     async def run(self, advance: Duration = 0, raise_errors: bool = True) -> RunReport:
         """Move the queue's clock forward by `advance`, and run what is due, manual tasks too.
 

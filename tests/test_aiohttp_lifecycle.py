@@ -46,9 +46,9 @@ async def test_an_app_starts_and_stops_cleanly(server, spawn, tmp_path, sqlite_f
     workers = 3 if server == "gunicorn" else 1
     with listening_socket() as listener:
         url, descriptor = url_of(listener), listener.fileno()
-        gunicorn = "-m gunicorn site_app:app --preload -w 3 -k aiohttp.GunicornWebWorker --log-level warning"
+        gunicorn = "-m gunicorn site_app:app --preload -w 3 -k aiohttp.GunicornWebWorker"
         command = (
-            [*gunicorn.split(), f"-bfd://{descriptor}"]
+            [*gunicorn.split(), "--log-level=warning", f"-bfd://{descriptor}"]
             if workers > 1
             else ["site_app.py", descriptor]
         )
