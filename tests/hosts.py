@@ -16,7 +16,10 @@ from tests.support import eventually
 
 
 def listening_socket():
-    return socket.create_server(("127.0.0.1", 0))
+    listener = socket.create_server(("127.0.0.1", 0))
+    # asyncio sets this only on sockets that name their protocol, and each reply would take 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def url_of(listener):
