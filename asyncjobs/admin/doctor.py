@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from shlex import quote
 
-from ..model import to_datetime
+from ..model import QUEUED, JobFilter, to_datetime
 from ..reenable import Verdict
 from ..session import Session
-from ..store import backlog
+from ..store import backlog, inspection
 from .status import RunnerInfo, Status, TaskInfo
 from .wording import amount, span
 
@@ -51,12 +51,8 @@ class _Wait:
 
 async def diagnose(session: Session, status: Status) -> list[Finding]:
     """What is wrong with the queue that `status` describes, causes before their effects."""
-    backlogged = [task.id for task in status.tasks if task.counts["queued"]]
-    ages: dict[int, float] = {}
-    for head in await session.store.read(backlog.heads, backlogged) if backlogged else ():
-        age = (status.now - to_datetime(head.ready_since)).total_seconds()
-        ages[head.task] = max(age, ages.get(head.task, 0.0))
     alive = [runner for runner in status.runners if runner.alive]
+    ages = await _ages(session, status, {task for one in alive for task in one.report.tasks})
     waits = [
         _Wait(task, ages.get(task.id, 0.0), [one for one in alive if task.id in one.report.tasks])
         for task in status.tasks
@@ -70,6 +66,22 @@ async def diagnose(session: Session, status: Status) -> list[Finding]:
         *_unattended([wait for wait in enabled if not wait.takers], alive),
         *_held_up([wait for wait in enabled if wait.seconds >= LONG_WAIT], status),
     ]
+
+
+async def _ages(session: Session, status: Status, attended: Set[int]) -> dict[int, float]:
+    """For how many seconds each task's oldest queued job has been ready."""
+    read = session.store.read
+    backlogged = {task.id for task in status.tasks if task.counts["queued"]}
+    heads = await read(backlog.heads, backlogged) if backlogged else []
+    ready = [(head.ready_since, head.task) for head in heads]
+    # Delayed jobs that fell due have no head until a runner claims, which a full one does not.
+    for task in (backlogged & attended).difference(head.task for head in heads):
+        due = await read(inspection.find, JobFilter(task=task, states=(QUEUED,)), 1)
+        ready += [(job.run_at, task) for job in due]
+    return {
+        task: (status.now - to_datetime(since)).total_seconds()
+        for since, task in sorted(ready, reverse=True)
+    }
 
 
 def _misses_its_schedule(task: TaskInfo, status: Status) -> bool:

@@ -1,9 +1,11 @@
 """What `--app` and `--db` name."""
 
 import inspect
+import logging
 import os
 import sys
 import traceback
+import warnings
 from argparse import Namespace
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import (
@@ -107,6 +109,9 @@ def app_code(activity: str) -> Iterator[None]:
         cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         if isinstance(error, RuntimeError) and "event loop" in cause and "import" in activity:
             cause = 'it starts a server or a loop; put that under `if __name__ == "__main__":`'
+            # The server that it could not start would bury this line under complaints at exit.
+            warnings.filterwarnings("ignore", "coroutine .* was never awaited")
+            logging.getLogger("asyncio").disabled = True
         raise UsageError(f"{activity} failed{where}: {cause}") from None
 
 
