@@ -39,6 +39,16 @@ class _Item(NamedTuple):
 _Enqueue = tuple[Sequence[NewJob], asyncio.Future[list[JobRow]]]
 
 
+class _Steadfast(asyncio.Task[None]):
+    """A task that cannot be cancelled.
+
+    `asyncio.run` ends by cancelling every task, and those that then clean up still have to write.
+    """
+
+    def cancel(self, msg: object = None) -> bool:
+        return False
+
+
 class Writer:
     def __init__(self, commit: Commit, on_commit: Callable[[], None]) -> None:
         self._commit = commit
@@ -65,7 +75,7 @@ class Writer:
 
     def wake(self) -> None:
         if self._task is None:
-            self._task = self._loop.create_task(self._run(), context=Context())
+            self._task = _Steadfast(self._run(), loop=self._loop, context=Context())
 
     async def flush(self) -> None:
         """Wait until nothing is left to write."""
