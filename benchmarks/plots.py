@@ -89,6 +89,7 @@ def _sweep(document: Document) -> Figure:
                 axes.yaxis.set_minor_formatter(NullFormatter())
             else:
                 axes.update_datalim([(0, 0)])
+                axes.autoscale_view()
             axes.yaxis.set_major_formatter(PLAIN_NUMBERS)
         panels[0].set_ylabel(label)
     for top, bottom, job in zip(grid[0], grid[-1], jobs, strict=True):

@@ -1,4 +1,4 @@
-"""Scenarios for what operators use: the commands and the admin routes."""
+"""Scenarios for what operators use: the commands and the dashboard."""
 
 import asyncio
 import subprocess
@@ -29,7 +29,16 @@ async def work(number: int) -> None: ...
 """
 READING_COMMANDS = ["show", "show --list", "tasks", "doctor"]
 OTHER_COMMANDS = ["reenable --dry-run", 'enqueue work {"number":1}', "run --maxjobs 1"]
-VIEWS = ["metrics", "health"]
+VIEWS = [
+    "api/overview",
+    "api/jobs",
+    "api/jobs?state=queued",
+    "api/jobs?state=failed",
+    "api/jobs?task=work",
+    "api/jobs/1",
+    "metrics",
+    "health",
+]
 TOKEN = "only-for-this-benchmark-on-loopback"
 
 

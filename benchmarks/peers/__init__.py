@@ -7,7 +7,7 @@ and Redis are started for the run from the system's packages. All rates are per 
 import argparse
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from ..harness import (
@@ -124,7 +124,8 @@ def main(arguments: argparse.Namespace) -> int:
         ]
         rows = {name: Row() for name in entrants} | interleave(cases, arguments.repeats)
         if "kill" in chosen:
-            arena.rescue_all(rows)
+            with suppress(KeyboardInterrupt):  # The other figures are still wanted.
+                arena.rescue_all(rows)
     durability = {
         name: f"{each.store or 'memory'}, {each.durability}" for name, each in entrants.items()
     }
