@@ -56,7 +56,8 @@ async def test_huge_arguments_and_results_make_small_replies(jobs):
     [job, *_] = await jobs.task(echo).enqueue_many([{"value": "x" * 1_000_000}] * 3)
     await jobs.run()
     async with operating(jobs) as admin:
-        assert len(json.dumps(await admin.get("/api/jobs"))) < 3_000
+        listed = (await admin.get("/api/jobs"))["jobs"]
+        assert [each["arguments"] for each in listed] == [None] * 3
         shown = await admin.get(f"/api/jobs/{job.id}")
     assert len(json.dumps(shown)) < 50_000
     assert shown["arguments"].endswith("more characters)") and shown["result"].startswith('"xxx')

@@ -41,6 +41,7 @@ class JobPages:
             limit + 1,
             given.number("after"),
             order == "newest",
+            brief=True,
         )
         if any(row.task not in session.handles for row in rows):
             await session.tasks()
