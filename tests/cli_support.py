@@ -88,6 +88,7 @@ async def site(database, tmp_path, monkeypatch, spawn, capsys):
     shutil.copy(Path(cli_site.__file__), tmp_path / "mysite.py")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path[:])
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     monkeypatch.setenv("SITE_DB", database)
     monkeypatch.setenv("ASYNCJOBS_DB", database)
     monkeypatch.setenv("ASYNCJOBS_APP", "mysite:make_queue")

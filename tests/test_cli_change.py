@@ -29,7 +29,7 @@ async def test_cancel_takes_ids_types_and_states(site):
     await site.add("greet", 3)
     await site.add("greet", delay=60)
     await site.add("encode")
-    await site.call("cancel", "1,", "2")
+    await site.call("cancel", "1,", "--type", "greet", "2")
     await site.call("cancel", "--type=greet", "--status=Delayed")
     assert await states(site) == ["cancelled", "cancelled", "queued", "cancelled", "queued"]
     result = await site.call("cancel", 1, 3)

@@ -71,6 +71,7 @@ async def stored(result):
     ("words", "arguments"),
     [
         ([], {}),
+        (['{"count": "12"}'], {"count": 12}),
         (["code=007", "count=3", "gift=True"], {"code": "007", "count": 3, "gift": True}),
         (["code=1.10", "within=1h 30m"], {"code": "1.10", "within": timedelta(minutes=90)}),
         (["day=2027-01-31", "unreadable=a=b"], {"day": date(2027, 1, 31), "unreadable": "a=b"}),
@@ -95,7 +96,7 @@ async def test_arguments_become_what_the_annotations_name(site, words, arguments
 async def test_arguments_may_come_from_a_file_saved_on_windows(site, monkeypatch):
     saved = '{\r\n"code": "é"}\r\n'.encode("utf-16")
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(saved)))
-    job = await stored(await enqueue(site, "-", "--delay", "2 h", "--priority", "-3"))
+    job = await stored(await enqueue(site, "--delay", "2 h", "-", "--priority", "-3"))
     assert (job.arguments, job.priority) == ({"code": "é"}, -3)
     assert job.run_at - job.enqueued_at == timedelta(hours=2)
 
@@ -107,7 +108,7 @@ async def test_arguments_that_do_not_fit_are_refused_by_name(site):
         (["[" * 100_000], "not JSON"),
         (["cod=1"], "did you mean 'code'"),
         (["code=1", "code=2"], "'code' twice"),
-        (['{"count": "3"}'], "count must be a whole number"),
+        (['{"count": 3.5}'], "count must be a whole number"),
         (["day=01/02/2027"], "day must be a date such as 2027-01-31"),
         (['lines=[{"price": 1, "size": "huge"}]'], "lines[0].size must be one of SMALL, LARGE"),
         (["customer={}"], "born"),

@@ -76,7 +76,7 @@ async def _ages(session: Session, status: Status, attended: Set[int]) -> dict[in
     ready = [(head.ready_since, head.task) for head in heads]
     # Delayed jobs that fell due have no head until a runner claims, which a full one does not.
     for task in (backlogged & attended).difference(head.task for head in heads):
-        due = await read(inspection.find, JobFilter(task=task, states=(QUEUED,)), 1)
+        due = await read(inspection.find, JobFilter(task=task, states=(QUEUED,)), 1, brief=True)
         ready += [(job.run_at, task) for job in due]
     return {
         task: (status.now - to_datetime(since)).total_seconds()

@@ -86,8 +86,12 @@ def _fit_one(value: Any, hint: Any, name: str) -> Any:
     if not isinstance(kind, type):
         return value
     if kind in _OF_JSON:
-        if kind is float and type(value) is int:
-            return value
+        if kind in (int, float) and type(value) in (str, int, float):
+            # Exports write 12 as "12" or 12.0, but 12.5 must not become 12.
+            with suppress(ValueError, OverflowError):
+                number = kind(value)
+                if isinstance(value, str) or number == value:
+                    return number
         raise InvalidValue(expected(name, _OF_JSON[kind], value))
     if kind in _FROM_TEXT and not isinstance(value, kind):
         read, what = _FROM_TEXT[kind]

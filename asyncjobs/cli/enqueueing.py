@@ -62,7 +62,7 @@ def _word_value(text: str, hint: object) -> object:
     """The value of NAME=VALUE: JSON, unless that is no JSON or the task wants text."""
     if not annotated.wants_text(hint):
         with suppress(ValueError, RecursionError):
-            return json.loads(text.lower() if text in ("True", "False") else text)
+            return json.loads(text.lower() if text.lower() in ("true", "false") else text)
     return text
 
 

@@ -49,6 +49,9 @@ async def doctor(args: Namespace) -> int:
         terminal.paragraph(finding.problem, "  ")
         # Never wrapped, so that its commands can be copied.
         terminal.say(f"  Fix: {finding.fix}")
+    if findings and (args.app or args.db):
+        needed = "the same --app" if args.app else "the same --db, or for run and serve --app"
+        terminal.note(f"Each asyncjobs command above needs {needed}.")
     if not findings:
         alive = amount(sum(runner.alive for runner in now.runners), "runner")
         queued = amount(sum(task.counts["queued"] for task in now.tasks), "job")

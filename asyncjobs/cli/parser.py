@@ -97,6 +97,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         argv = [f" {each}" if re.match(r"-(?!-|h$)", each) else each for each in argv]
     args, unknown = commands.main.parse_known_args(argv)
     command = commands.by_name.get(args.command, commands.main)
+    if unknown and args.command is not None:
+        # Only a parser without sub-commands lets options stand between positional arguments.
+        rest = list(argv)
+        rest.remove(args.command)
+        start = argparse.Namespace(app=None, db=None, command=args.command)
+        args, unknown = command.parse_known_intermixed_args(rest, start)
     if unknown:
         known = re.findall(r"--[a-z-]+", command.format_usage())
         command.error(f"unexpected {unknown[0]!r}{did_you_mean(unknown[0], known)}")
