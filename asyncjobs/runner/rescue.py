@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from .. import history, transitions
-from ..model import FAILED, STATES, JobRow, TaskRow
+from ..model import DONE, STATES, JobRow, TaskRow
 from ..reenable import Actions, Logging, Verdict
 from ..session import Session
 from ..store import runners, stuck, tasks
@@ -91,7 +91,7 @@ def _changes(
     jobs: dict[int, list[RescuedJob]] = {task: [] for task in enabled}
     for job in taken:
         old, cause = before[job.id]
-        if job.state == FAILED:
+        if job.state >= DONE:
             cause = history.last_error(job) or cause
         rescued = RescuedJob(job.id, STATES[job.state], cause, history.last_error(old), old.losses)
         jobs.setdefault(job.task, []).append(rescued)
@@ -108,5 +108,7 @@ def _log(change: ReenabledTask, asked_for: bool) -> None:
     for job in change.jobs:
         if job.state == "failed":
             logger.error("job %d (%s) failed: %s", job.id, change.handle, job.cause)
+        elif asked_for and job.state == "cancelled":
+            logger.warning("stuck job %d (%s) was cancelled: %s", job.id, change.handle, job.cause)
         elif asked_for:
             logger.warning("re-enabled job %d (%s): %s", job.id, change.handle, job.cause)

@@ -21,6 +21,9 @@ logger = logging.getLogger("asyncjobs")
 
 # A page that fans out to many jobs lets only a few skip the line, unless the loop is saturated.
 _OWED_PER_PAGE = 8
+# How long cancelled jobs may take to end before a shutdown says what it is waiting for.
+_CLEANING_UP = 0.5
+_STRAGGLERS_EVERY = 0.05
 
 
 class Runner:
@@ -38,6 +41,7 @@ class Runner:
         self.upkeep = Upkeep(session, self._presence, self.dispatcher, policy.handles)
         self._attached = False
         self._joining: asyncio.Task[None] | None = None
+        self._leaving: asyncio.Task[None] | None = None
         self._trouble = Trouble("registering the runner")
         # Pages hold their jobs back from now on, even before the runner has started.
         session.listeners.append(self._jobs_may_be_ready)
@@ -51,6 +55,7 @@ class Runner:
             store.writer.riders.append(self.dispatcher)
             store.on_news.append(self.dispatcher.look)
             store.watch()
+        self.upkeep.watch_the_store()
         # Others would take for stuck whatever it claimed while they do not know it.
         await self._presence.report()
         await self.upkeep.start()
@@ -86,7 +91,7 @@ class Runner:
     async def run_for_page(self, jobs: int) -> bool:
         """Run so many jobs, if they are ready, and wait for them. Returns whether one was fatal."""
         dispatcher = self.dispatcher
-        if dispatcher.trouble.failures or self._trouble.failures or self.upkeep.winding_down:
+        if self._store_in_trouble or self.upkeep.store_is_slow or self.upkeep.winding_down:
             self.earn(jobs)
             return False
         grant = Grant(jobs)
@@ -124,22 +129,27 @@ class Runner:
         for attempt in dispatcher.slots.attempts.values():
             if attempt.began is None:
                 attempt.stop(Ending.UNSTARTED)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._session.registry.settings.grace):
-                await self.until(lambda: dispatcher.settled)
+        await self._within(self._session.registry.settings.grace, lambda: dispatcher.settled)
         self._interrupt()
-        if threads := sum(each.definition.threaded for each in dispatcher.slots.attempts.values()):
-            logger.warning("waiting for %d jobs in threads, which cannot be handed back", threads)
-        await self.until(lambda: not dispatcher.slots.attempts)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(
-                2 * PATIENCE if dispatcher.trouble.failures == 0 else PATIENCE
-            ):
-                await self.until(lambda: dispatcher.settled)
-        if not dispatcher.settled:
+        attempts = dispatcher.slots.attempts
+        if not await self._within(_CLEANING_UP, lambda: not attempts):
+            logger.warning(
+                "waiting for jobs of %s, which cannot be handed back while their code runs: it is "
+                "in a thread, or has not obeyed its cancellation",
+                ", ".join(sorted({each.definition.handle for each in attempts.values()})),
+            )
+            await self.until(lambda: not attempts)
+        patience = PATIENCE if dispatcher.trouble.failures else 2 * PATIENCE
+        if not await self._within(patience, lambda: dispatcher.settled):
             logger.error(
                 "some outcomes could not be recorded: those jobs come back as after a crash"
             )
+
+    async def _within(self, seconds: float, condition: Callable[[], bool]) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.until(condition)
+        return condition()
 
     def _interrupt(self) -> None:
         for attempt in self.dispatcher.slots.attempts.values():
@@ -158,12 +168,26 @@ class Runner:
             session.store.writer.riders.remove(dispatcher)
             session.store.on_news.remove(dispatcher.look)
         await self.upkeep.stop()
-        # Code that still runs must not be started elsewhere, so then the process's end lets go.
-        if not dispatcher.slots.attempts:
-            await session.store.leave(self._id)
-            if not dispatcher.trouble.failures and not self._trouble.failures:
-                with suppress(StoreError):
-                    await session.store.write(runners.remove, [self._id])
+        if dispatcher.slots.attempts:
+            self._leave_after_stragglers()
+            return
+        await session.store.leave(self._id)
+        if not self._store_in_trouble:
+            with suppress(StoreError):
+                await session.store.write(runners.remove, [self._id])
+
+    def _leave_after_stragglers(self) -> None:
+        """Code that still runs must not be started elsewhere, so look alive until it returns."""
+        loop = self._session.loop
+        # A timer, not a task, which a loop that is ending would have to wait for or destroy.
+        if self.dispatcher.slots.attempts:
+            loop.call_later(_STRAGGLERS_EVERY, self._leave_after_stragglers)
+        else:
+            self._leaving = loop.create_task(self._session.store.leave(self._id))
+
+    @property
+    def _store_in_trouble(self) -> bool:
+        return bool(self.dispatcher.trouble.failures or self._trouble.failures)
 
     def _jobs_may_be_ready(self, released: int) -> None:
         dispatcher = self.dispatcher

@@ -9,7 +9,7 @@ logger = logging.getLogger("asyncjobs")
 
 class Trouble:
     def __init__(self, activity: str) -> None:
-        self._activity = activity
+        self.activity = activity
         self._last_error: str | None = None
         self.failures = 0
 
@@ -20,10 +20,10 @@ class Trouble:
             # A store's message is the whole story. Anything else is a fault worth a traceback.
             details = None if isinstance(error, StoreError) else error
             logger.error(
-                "%s failed, and will be tried again: %s", self._activity, error, exc_info=details
+                "%s failed, and will be tried again: %s", self.activity, error, exc_info=details
             )
 
     def succeeded(self) -> None:
         if self.failures:
             self.failures, self._last_error = 0, None
-            logger.info("%s works again", self._activity)
+            logger.info("%s works again", self.activity)

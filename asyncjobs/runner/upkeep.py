@@ -17,6 +17,8 @@ from .trouble import Trouble
 AUDIT_EVERY = 0.25
 SWEEP_EVERY = 0.5
 CHORES_EVERY = 1.0
+# A small write that takes this long means that the store is locked or away.
+SLOW_WRITE = 1.0
 
 # May return how many seconds until it should run again, if that is sooner than usual.
 _Chore = Callable[[], Awaitable[float | None]]
@@ -36,8 +38,13 @@ class Upkeep:
         self._handles = handles
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self.winding_down = False
+        self.store_is_slow = False
         # Jobs that its sweeps ended `failed`.
         self.failed = 0
+
+    def watch_the_store(self) -> None:
+        """Begin to keep `store_is_slow`, which must not wait for the runner to register."""
+        self._keep_doing(Trouble("writing to the store"), self._probe, CHORES_EVERY, 0)
 
     async def start(self) -> None:
         """Do each chore that can make a job ready once, then keep doing them all."""
@@ -51,13 +58,34 @@ class Upkeep:
             if activity not in self._tasks:
                 trouble = Trouble(activity)
                 pause = await _once(chore, trouble, every) if at_once else 0
-                repeating = _repeat(chore, trouble, every, pause)
-                self._tasks[activity] = asyncio.create_task(repeating, context=Context())
+                self._keep_doing(trouble, chore, every, pause)
 
     async def stop(self) -> None:
         for task in self._tasks.values():
             task.cancel()
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+
+    def _keep_doing(self, trouble: Trouble, chore: _Chore, every: float, pause: float) -> None:
+        if trouble.activity not in self._tasks:
+            repeating = _repeat(chore, trouble, every, pause)
+            self._tasks[trouble.activity] = asyncio.create_task(repeating, context=Context())
+
+    async def _probe(self) -> None:
+        """Let pages go on without their jobs long before a write would give up."""
+        write = asyncio.ensure_future(self._session.store.write(nonces.forget_expired))
+        try:
+            # In steps, so that a job which blocks the loop does not use up the wait.
+            for _ in range(10):
+                await asyncio.wait([write], timeout=SLOW_WRITE / 10)
+                if write.done():
+                    break
+            else:
+                self.store_is_slow = True
+                self._dispatcher.credit.stop_waiting()
+            await write
+            self.store_is_slow = False
+        finally:
+            write.cancel()
 
     async def _sweep(self) -> None:
         await self._session.register()
@@ -79,7 +107,6 @@ class Upkeep:
 
     async def _prune(self) -> None:
         keep_done = self._session.registry.settings.keep_done
-        await self._session.store.write(nonces.forget_expired)
         if keep_done is not None:
             await bulk.prune(self._session.store, micros(keep_done))
 
@@ -97,14 +124,13 @@ class Upkeep:
             if dispatcher.slots.attempts.get(attempt.row.id) is not attempt:
                 continue
             if stored is None:
-                dispatcher.revoked.add(attempt.row.id)
-                attempt.stop(Ending.LOST, "it was taken from this runner")
+                dispatcher.revoke(attempt)
             elif stored.awaits == ITS_CANCELLATION:
                 attempt.stop(Ending.CANCELLED)
             elif attempt.job.progress not in (None, stored.progress):
                 progress[stored] = attempt.job.progress
         if doubtful and held:
-            dispatcher.strays = list(held.values())
+            dispatcher.strays += held.values()
             dispatcher.look()
         if progress:
             await store.write(outcomes.save, runner, "progress", list(progress.items()))

@@ -24,18 +24,32 @@ class Checkpoints:
         self._size_when_done = 0
 
     def keep_up(self, writer: Connection) -> None:
-        """Checkpoint if the log has outgrown its limit. A failure is left for the next time."""
+        """Checkpoint if the log has outgrown its limit.
+
+        Raises only if the write lock cannot be had, so that a commit does not wait for it twice.
+        """
         now = time.monotonic()
         if now < self._next_look:
             return
         self._next_look = now + _LOOK_EVERY
-        with suppress(OSError, sqlite3.Error):
-            # The file is cut back to the limit when the log starts over, which an open reader
-            # can put off: then wait for it to grow some more.
-            size = os.stat(self._log).st_size
-            if size <= LOG_LIMIT:
-                self._size_when_done = 0
-            elif not 0 <= size - self._size_when_done < LOG_LIMIT // 8:
-                with writer.transaction(writes=True), closing(connect_here(self._uri)) as other:
-                    other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        if size := self.overgrown_size():
+            with (
+                writer.transaction(writes=True),
+                suppress(sqlite3.Error),
+                closing(connect_here(self._uri)) as other,
+            ):
+                other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
                 self._size_when_done = size
+
+    def overgrown_size(self) -> int | None:
+        """The size of the log, if a checkpoint is due."""
+        try:
+            size = os.stat(self._log).st_size
+        except OSError:
+            return None
+        if size <= LOG_LIMIT:
+            self._size_when_done = 0
+            return None
+        # The file is cut back to the limit when the log starts over, which an open reader can put
+        # off: then wait for it to grow some more.
+        return None if 0 <= size - self._size_when_done < LOG_LIMIT // 8 else size

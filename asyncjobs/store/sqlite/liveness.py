@@ -50,11 +50,14 @@ class Locks:
         # Locked before it has its name, or a sweep could find it unlocked in between.
         unnamed = path.with_suffix(".new")
         descriptor = os.open(unnamed, os.O_RDWR | os.O_CREAT)
-        os.fchmod(descriptor, mode)
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        unnamed.rename(path)
-        if runner in _held:
-            os.close(_held[runner])
+        try:
+            os.fchmod(descriptor, mode)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            unnamed.rename(path)
+        except OSError:
+            os.close(descriptor)
+            raise
+        self.release(runner)
         _held[runner] = descriptor
 
     def release(self, runner: int) -> None:

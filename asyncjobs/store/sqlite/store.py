@@ -64,7 +64,11 @@ class SqliteStore(Store):
 
     async def write_on(self, connection: object, work: Work[T]) -> T:
         with explained(self.name):
-            return await borrowed.run(connection, self._path, self.clock_offset, work)
+            result = await borrowed.run(connection, self._path, self.clock_offset, work)
+        if self._checkpoints.overgrown_size():
+            # Only our own commits checkpoint. This one waits for the app's, and may as well fail.
+            self.writer.write(lambda tx: tx.take_turn()).add_done_callback(asyncio.Future.exception)
+        return result
 
     def watch(self) -> None:
         if self._watcher is None:
@@ -99,9 +103,10 @@ class SqliteStore(Store):
 
     async def _commit(self, work: Work[T]) -> T:
         def transact(connection: Connection) -> T:
-            self._checkpoints.keep_up(connection)
-            with explained(self.name), connection.transaction(writes=True):
-                return connection.run(work(SqliteTransaction(self.clock_offset)))
+            with explained(self.name):
+                self._checkpoints.keep_up(connection)
+                with connection.transaction(writes=True):
+                    return connection.run(work(SqliteTransaction(self.clock_offset)))
 
         return await on_thread(self._writing, transact)
 
