@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import random
 import signal
 import time
@@ -56,6 +57,7 @@ class Director:
         self._numbers = itertools.count(1)
         self._pages = itertools.count()
         self._harmed: set[int] = set()
+        self._terminated_at: dict[int, float] = {}
         self._victims = self._places_in_turn()
         self._acknowledged = 0
         self._backlog = 0
@@ -79,16 +81,19 @@ class Director:
                 self.problems.append(f"nothing moved for {_STALL:g} s")
             finally:
                 for member in self._members:
-                    self._ledger.write(Event.KILLED, member=member.number)
-                    member.kill()
+                    self._kill(member)
             return await queue.list(state="failed", limit=self._jobs)
 
     def _new_member(self, socket: Path | None) -> Member:
         return Member(next(self._numbers), self._stage, socket)
 
     def _replace(self, place: int) -> None:
-        self._members[place].kill()
+        self._kill(self._members[place])
         self._members[place] = self._new_member(self._members[place].socket)
+
+    def _kill(self, member: Member) -> None:
+        self._ledger.write(Event.KILLED, member=member.number)
+        member.kill()
 
     async def _load(self, socket: Path) -> None:
         async with aiohttp.ClientSession(connector=aiohttp.UnixConnector(str(socket))) as client:
@@ -127,11 +132,14 @@ class Director:
 
     def _replace_ended(self) -> None:
         for place, member in enumerate(self._members):
-            if member.exit_code is not None:
-                # SIGTERM ends a member that has not set its handler yet.
-                if member.exit_code not in (0, -signal.SIGTERM):
-                    self.problems.append(f"a member ended with status {member.exit_code}")
-                self._replace(place)
+            if member.exit_code is None:
+                if time.monotonic() < self._terminated_at.get(member.number, math.inf) + _STALL:
+                    continue
+                self.problems.append(f"a member was still there {_STALL:g} s after SIGTERM")
+            # SIGTERM ends a member that has not set its handler yet.
+            elif member.exit_code not in (0, -signal.SIGTERM):
+                self.problems.append(f"a member ended with status {member.exit_code}")
+            self._replace(place)
 
     async def _do_harm(self) -> None:
         """Spread the faults over the load, which goes on until all of them are done."""
@@ -139,9 +147,7 @@ class Director:
             for kill in range(self._kills):
                 await asyncio.sleep(self._random.uniform(*_SECONDS_BETWEEN_KILLS))
                 await self._reach((kill + self._random.random()) / self._kills)
-                place = await self._victim()
-                self._ledger.write(Event.KILLED, member=self._members[place].number)
-                self._replace(place)
+                self._replace(await self._victim())
                 self.faults["kills"] += 1
                 if kill % _KILLS_PER_STOP == 0:
                     seconds = self._random.uniform(*_STOP_SECONDS)
@@ -177,6 +183,7 @@ class Director:
     def _terminate(self, member: Member) -> None:
         self._ledger.write(Event.TERMINATED, member=member.number)
         member.signal(signal.SIGTERM)
+        self._terminated_at[member.number] = time.monotonic()
         self.faults["SIGTERMs"] += 1
 
     async def _stop(self, member: Member, seconds: float) -> None:

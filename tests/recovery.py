@@ -1,0 +1,75 @@
+"""What the tests of crashes, shutdowns and re-enabling share."""
+
+import json
+
+import asyncpg
+import pytest
+
+from asyncjobs.runner.slots import terms_for
+from asyncjobs.store import claiming
+
+from . import victim
+from .support import eventually
+
+on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+
+
+def start_victim(spawn, database, how="run", *, env=None, stderr=None, **options):
+    return spawn(victim.__file__, database, how, json.dumps(options), env=env, stderr=stderr)
+
+
+async def caught_running(spawn, jobs, tasks, task, how="run", **options):
+    """A job named "job", and the process in which its code has started."""
+    job = await task.enqueue("job")
+    process = start_victim(spawn, jobs.database, how, **options)
+    await noted(tasks, "started")
+    return job, process
+
+
+async def noted(tasks, *events, name="job"):
+    """Wait until a job's events are exactly these."""
+    await eventually(lambda: tasks.events(name) == list(events))
+
+
+async def ended(process):
+    """Its exit status."""
+    await eventually(lambda: process.poll() is not None)
+    return process.returncode
+
+
+async def killed(process, jobs):
+    """Make sure that a process is gone, and skip PostgreSQL's wait for its heartbeat to run out."""
+    process.kill()
+    await ended(process)
+    if jobs.database.startswith("postgresql:"):
+        connection = await asyncpg.connect(jobs.database)
+        its_runners = f"SELECT id FROM asyncjobs_runners WHERE pid = {process.pid}"
+        await connection.execute(
+            f"DELETE FROM asyncjobs_heartbeats WHERE runner IN ({its_runners})"
+        )
+        await connection.close()
+
+
+def outcomes(job):
+    return [event.outcome for event in job.history]
+
+
+async def claim(jobs, runner=1, count=100):
+    """Claim jobs as a runner would. Unless `runner` is registered and alive, they are stuck."""
+    session = await jobs._registry.opened()
+    terms = {
+        task: terms_for(definition, throttle=True)._replace(pools=())
+        for task, definition in session.definitions.items()
+    }
+    demand = claiming.Demand(
+        runner=runner,
+        tasks=terms,
+        slots=count,
+        pools={},
+        credit=count,
+        awaited=[],
+        max_wait=None,
+        held=[],
+        takes_suspect=True,
+    )
+    return (await session.store.write(claiming.claim, demand)).on_credit

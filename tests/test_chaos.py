@@ -1,0 +1,91 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from benchmarks.chaos.audit import VIOLATIONS, Audit
+from benchmarks.chaos.ledger import Event
+from benchmarks.chaos.workload import JOBS_PER_PAGE, LIMIT, MIX, numbers_of
+
+STARTED, FINISHED, RAN, KILLED = Event.STARTED, Event.FINISHED, Event.RAN, Event.KILLED
+JOB, PARENT, CHILD, KEYED, ONCE = (
+    numbers_of(0, kind)[0] for kind in ("waiting", "parent", "child", "keyed", "once")
+)
+
+
+@pytest.fixture
+def chaos(spawn, tmp_path):
+    """Runs the command. Gives its exit status, each figure by name, and what it printed."""
+
+    def run(*words):
+        process = spawn(
+            *("-m", "benchmarks", "chaos", "--output", tmp_path, "--jobs", 10_000, *words),
+            env={"PYTHONPATH": str(Path(__file__).parent.parent)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        printed = process.communicate()[0]
+        assert "Wrote" in printed, printed
+        [path] = tmp_path.glob("chaos-*.json")
+        document = json.loads(path.read_text())
+        totals = dict(note.split(": ") for note in document["rows"]["chaos"]["notes"])
+        figures = {target["name"]: target["measured"] for target in document["targets"]}
+        return process.returncode, figures | {name: int(n) for name, n in totals.items()}, printed
+
+    return run
+
+
+@pytest.mark.parametrize(("store", "kills"), [("sqlite", 12), ("postgres", 4)])
+def test_a_short_chaos_run_loses_nothing(chaos, store, kills):
+    status, figures, printed = chaos("--store", store, "--kills", kills, "--seed", 7)
+    assert status == 0, printed
+    assert not any(figures[name] for name in VIOLATIONS)
+    assert figures["acknowledged"] >= 10_000
+    assert figures["kills"] == kills
+    assert figures["SIGSTOPs"] and figures["SIGTERMs"] and figures["re-run"]
+    assert figures.get("database restarts", 0) == (store == "postgres")
+
+
+@pytest.mark.parametrize(("broken", "symptom"), [("liveness", "overlapping"), ("commit", "lost")])
+def test_the_chaos_run_fails_when_the_queue_is_broken(chaos, broken, symptom):
+    status, figures, printed = chaos("--sabotage", broken, "--kills", 4)
+    assert status == 1, printed
+    assert figures[symptom] > 0
+
+
+def found(*events, given_up=()):
+    """The violations in a ledger, each event of which is its kind, its member and its number."""
+    counts = Audit([(*event, 0.0) for event in events], given_up).counts
+    return {name: counts[name] for name in VIOLATIONS if counts[name]}
+
+
+def test_the_audit_tells_a_rescue_from_a_theft():
+    assert found((STARTED, 1, JOB), (KILLED, 1, 0), (STARTED, 2, JOB)) == {}
+    theft = found((STARTED, 1, JOB), (STARTED, 2, JOB))
+    assert theft == {"overlapping": 1, "re-run without a fault": 1}
+    assert found((STARTED, 1, KEYED), (STARTED, 2, KEYED + 2)) == {"overlapping": 1}
+
+
+def test_the_audit_finds_a_limit_exceeded_and_a_once_only_job_started_twice():
+    starts = [(STARTED, 1, *numbers_of(page, "limited")) for page in range(LIMIT + 1)]
+    assert found(*starts[:LIMIT]) == {}
+    assert found(*starts) == {"limit violations": 1}
+    twice = found((STARTED, 1, ONCE), (KILLED, 1, 0), (STARTED, 2, ONCE))
+    assert twice == {"once-only jobs started twice": 1}
+
+
+def test_the_audit_finds_a_parent_that_fires_twice_or_early():
+    assert found((RAN, 1, CHILD), (RAN, 1, PARENT), (RAN, 2, PARENT))["parents fired twice"] == 1
+    assert found((STARTED, 1, CHILD), (RAN, 2, PARENT)) == {"parents fired early": 1}
+    assert found((RAN, 2, PARENT), (RAN, 1, CHILD)) == {"parents fired early": 1}
+
+
+def test_the_audit_counts_as_lost_what_never_finished_and_an_edit_that_was_swallowed():
+    page = [(Event.ASKED, 0, 0), (Event.ACKNOWLEDGED, 0, 0)]
+    assert found(*page, (STARTED, 1, JOB), (RAN, 1, JOB + 1), given_up=[ONCE]) == {
+        "lost": JOBS_PER_PAGE - 2
+    }
+    began, finished = ((event, 1, numbers_of(1, "keyed")[0]) for event in (STARTED, FINISHED))
+    assert found(began, *page, finished) == {"lost": JOBS_PER_PAGE}
+    assert found(*page, began, finished) == {"lost": JOBS_PER_PAGE - MIX["keyed"] // 2}

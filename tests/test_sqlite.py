@@ -1,0 +1,242 @@
+import asyncio
+import os
+import sqlite3
+import subprocess
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import aiosqlite
+import pytest
+
+import asyncjobs
+from asyncjobs.store.sqlite.checkpoints import LOG_LIMIT
+from asyncjobs.store.sqlite.connection import on_thread
+
+from .recovery import ended
+from .support import running
+
+RACER = """
+import asyncio, sys
+import asyncjobs
+
+async def main():
+    print(flush=True)
+    while name := sys.stdin.readline().strip():
+        jobs = asyncjobs.JobQueue(name)
+        task = jobs.task(name=sys.argv[1])(lambda: None)
+        async with jobs:
+            print((await task.enqueue()).id, flush=True)
+
+asyncio.run(main())
+"""
+
+FORGETFUL = """
+import asyncio
+import asyncjobs
+
+jobs = asyncjobs.JobQueue("jobs.db")
+task = jobs.task(name="work")(lambda: None)
+
+async def main():
+    await jobs.__aenter__()
+    await (await task.enqueue()).cancel()
+    await task.enqueue()
+    await jobs.run()
+
+asyncio.run(main())
+"""
+
+
+def store_of(jobs):
+    return jobs._registry.current().store
+
+
+async def refusal(database):
+    with pytest.raises(asyncjobs.StoreError) as raised:
+        await asyncjobs.JobQueue(database).__aenter__()
+    return str(raised.value)
+
+
+def test_eight_processes_open_a_new_file_at_the_same_moment(spawn):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    racers = [spawn("-c", RACER, f"task_{number}", **pipes) for number in range(8)]
+    for racer in racers:
+        racer.stdout.readline()
+    for attempt in range(15):
+        for racer in racers:
+            print(f"{attempt}.db", file=racer.stdin, flush=True)
+        assert sorted(int(racer.stdout.readline()) for racer in racers) == list(range(1, 9))
+
+
+async def test_a_program_that_never_closes_its_queue_still_exits(spawn):
+    process = spawn("-c", FORGETFUL, stderr=subprocess.PIPE)
+    assert await ended(process) == 0
+    assert process.stderr.read() == ""
+
+
+async def test_closing_leaves_no_thread_and_no_open_file(sqlite_file):
+    await asyncjobs.JobQueue(sqlite_file).run()
+    threads, files = set(threading.enumerate()), len(os.listdir("/dev/fd"))
+    await asyncjobs.JobQueue(sqlite_file).run()
+    for thread in set(threading.enumerate()) - threads:
+        thread.join(10)
+        assert not thread.is_alive()
+    assert len(os.listdir("/dev/fd")) <= files
+
+
+@pytest.mark.parametrize(("options", "level"), [({}, 2), ({"durability": "normal"}, 1)])
+async def test_commits_are_synced_in_full_unless_that_is_turned_down(sqlite_file, options, level):
+    async with asyncjobs.JobQueue(sqlite_file, **options) as jobs:
+        ask = store_of(jobs)._writing.execute_fetchall
+        assert await ask("PRAGMA synchronous") == [(level,)]
+        assert await ask("PRAGMA journal_mode") == [("wal",)]
+        # An automatic checkpoint could overlap another process's write.
+        assert await ask("PRAGMA wal_autocheckpoint") == [(0,)]
+
+
+async def test_a_function_runs_whole_on_the_connections_own_thread(sqlite_file):
+    async with asyncjobs.JobQueue(sqlite_file) as jobs:
+        thread, answer = await on_thread(
+            store_of(jobs)._reading,
+            lambda inner: (threading.current_thread(), inner.execute("SELECT 1").fetchall()),
+        )
+    assert (thread is threading.current_thread(), thread.daemon, answer) == (False, True, [(1,)])
+
+
+async def test_the_log_stays_bounded_and_shrinks_once_a_long_reader_is_done(sqlite_file):
+    jobs = asyncjobs.JobQueue(sqlite_file, durability="normal")
+
+    @jobs.task
+    async def keep(text: str): ...
+
+    async def log_sizes(megabytes):
+        sizes = []
+        for _ in range(2 * megabytes):
+            await (await keep.enqueue("x" * 2**19)).result()
+            sizes.append(os.path.getsize(f"{sqlite_file}-wal"))
+        return sizes
+
+    async with jobs, running(jobs):
+        assert max(await log_sizes(50)) < 3 * LOG_LIMIT
+        with closing(sqlite3.connect(sqlite_file)) as reader:
+            reader.execute("BEGIN")
+            reader.execute("SELECT count(*) FROM asyncjobs_jobs").fetchall()
+            assert (await log_sizes(25))[-1] > 3 * LOG_LIMIT
+        assert min(await log_sizes(20)) <= LOG_LIMIT
+
+
+async def test_the_log_stays_bounded_when_only_the_app_commits(sqlite_file):
+    async with asyncjobs.JobQueue(sqlite_file) as jobs, aiosqlite.connect(sqlite_file) as app:
+        keep = jobs.task(name="keep")(lambda text: None).using(connection=app)
+        await app.executescript("PRAGMA wal_autocheckpoint = 0; PRAGMA synchronous = OFF")
+        for _ in range(100):
+            await keep.enqueue("x" * 2**19)
+            await app.commit()
+            await store_of(jobs).writer.flush()
+        assert os.path.getsize(f"{sqlite_file}-wal") < 3 * LOG_LIMIT
+
+
+async def test_the_ids_of_purged_jobs_are_not_used_again(sqlite_file):
+    async with asyncjobs.JobQueue(sqlite_file) as jobs:
+        task = jobs.task(name="work")(lambda: None)
+        first = await task.enqueue()
+        await jobs.purge()
+        assert (await task.enqueue()).id > first.id
+
+
+async def test_text_with_a_nul_is_not_cut_short(sqlite_file):
+    async with asyncjobs.JobQueue(sqlite_file) as jobs:
+        echo = jobs.task(name="echo", unique=True)(lambda text: text)
+        stored = await echo.enqueue_many({"text": f"a\0{end}"} for end in "bc")
+        await jobs.run()
+        assert [await job.result() for job in stored] == ["a\0b", "a\0c"]
+
+
+async def test_the_queue_shares_a_file_with_the_apps_own_tables(tmp_path):
+    path = tmp_path / "an app? 100% #1 é.db"
+    with closing(sqlite3.connect(path)) as app:
+        app.executescript("CREATE TABLE pages (title); PRAGMA user_version = 7")
+        await asyncjobs.JobQueue(path).run()
+        names = {name for (name,) in app.execute("SELECT tbl_name FROM sqlite_master")}
+        assert {name for name in names if not name.startswith("asyncjobs_")} == {
+            "pages",
+            "sqlite_sequence",
+        }
+        assert app.execute("PRAGMA user_version").fetchone() == (7,)
+
+
+@pytest.mark.parametrize("journal", ["wal", "delete"])
+async def test_a_newer_format_is_refused_untouched(sqlite_file, journal):
+    await asyncjobs.JobQueue(sqlite_file).run()
+    with closing(sqlite3.connect(sqlite_file)) as newer:
+        newer.executescript(
+            f"UPDATE asyncjobs_format SET version = version + 1; PRAGMA journal_mode = {journal}"
+        )
+    before = Path(sqlite_file).read_bytes()
+    assert "from a newer asyncjobs" in await refusal(sqlite_file)
+    assert Path(sqlite_file).read_bytes() == before
+
+
+async def test_a_file_that_is_no_database_is_refused_untouched(tmp_path):
+    notes = tmp_path / "notes.txt"
+    notes.write_text("Dear diary,\n" * 100)
+    assert f"{notes} is not a SQLite database" in await refusal(notes)
+    assert list(tmp_path.iterdir()) == [notes]
+    assert notes.read_text() == "Dear diary,\n" * 100
+
+
+async def test_a_damaged_database_is_named_as_such(sqlite_file):
+    await asyncjobs.JobQueue(sqlite_file).run()
+    os.truncate(sqlite_file, 6000)
+    assert "is damaged" in await refusal(sqlite_file)
+
+
+async def test_a_missing_folder_and_a_folder_for_a_file_are_refused(tmp_path):
+    assert "create it first" in await refusal(tmp_path / "missing" / "jobs.db")
+    assert "is a folder" in await refusal(tmp_path)
+    assert "cannot be opened" in await refusal(tmp_path / ("long" * 100))
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_a_platform_without_flock_is_refused_at_opening(sqlite_file, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fcntl", None)
+    assert "needs flock()" in await refusal(sqlite_file)
+    assert not os.path.exists(sqlite_file)
+
+
+async def test_a_file_system_without_flock_stops_the_runner_with_the_cause(
+    sqlite_file, monkeypatch
+):
+    def unsupported(*arguments):
+        raise OSError(37, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", unsupported)
+    async with asyncjobs.JobQueue(sqlite_file) as jobs:
+        files = len(os.listdir("/dev/fd"))
+        for _ in range(5):
+            with pytest.raises(asyncjobs.StoreError, match=r"lock files.*No locks available"):
+                await jobs.run()
+        assert len(os.listdir("/dev/fd")) <= files
+
+
+async def test_an_old_sqlite_is_refused_at_opening(sqlite_file, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 32, 0))
+    assert "3.33 or later" in await refusal(sqlite_file)
+
+
+async def test_a_queue_that_failed_to_open_opens_once_the_cause_is_gone(tmp_path):
+    jobs = asyncjobs.JobQueue(tmp_path / "later" / "jobs.db")
+    failures = await asyncio.gather(jobs.run(), jobs.run(), return_exceptions=True)
+    assert [type(failure) for failure in failures] == [asyncjobs.StoreError] * 2
+    (tmp_path / "later").mkdir()
+    assert (await jobs.run()).reached == "none-ready"
+
+
+async def test_lock_files_are_as_open_to_other_users_as_the_database(sqlite_file):
+    async with asyncjobs.JobQueue(sqlite_file) as jobs:
+        os.chmod(sqlite_file, 0o660)
+        await jobs.run()
+    folder = Path(f"{sqlite_file}-runners")
+    assert [path.stat().st_mode & 0o777 for path in (folder, *folder.iterdir())] == [0o770, 0o660]

@@ -1,0 +1,205 @@
+import asyncio
+import itertools
+from collections import Counter
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+import asyncjobs
+from asyncjobs.model import STATES, Ending, Outcome, micros
+from asyncjobs.store import outcomes, runners
+
+from .recovery import claim
+from .store_model import OPTIONS, Job, Model
+from .support import advance
+
+# So long that the time which the test really takes does not count.
+LATER = 1000
+DEADLINE = 1.5 * LATER
+
+TASKS = st.sampled_from(list(OPTIONS))
+PRIORITIES = st.integers(0, 1)
+DELAYS = st.sampled_from([0, 0, LATER])
+CALLS = st.tuples(TASKS, PRIORITIES, st.sampled_from([None, "a", "a", "b"]), DELAYS)
+FAMILIES = st.lists(TASKS, min_size=2, max_size=4)
+ENDINGS = st.sampled_from(["done", "done", "error", "error", "failed", "snoozed", "interrupted"])
+PICKS = st.integers(0, 20)
+
+numbers = itertools.count(1)
+
+
+class StoreAgainstModel(RuleBasedStateMachine):
+    """Two runners that do only what the rules tell them to, on a queue that starts empty."""
+
+    def __init__(self, jobs, wait):
+        super().__init__()
+        self.jobs, self.wait, self.model = jobs, wait, Model()
+        self.store = jobs._registry.session.store
+        self.runners = [wait(self.join()), wait(self.join())]
+        # Claims stay here when they are taken away, to be reported too late.
+        self.claims = []
+
+    def teardown(self):
+        for runner in self.runners:
+            self.wait(self.store.leave(runner))
+        self.wait(self.jobs.purge(state=STATES))
+        self.wait(self.jobs.reenable("+all"))
+
+    async def join(self):
+        runner = next(numbers)
+        await self.store.join(runner, lambda is_cut_off: None)
+        await self.store.write(runners.report, runner, "", 0, await self.store.place(runner), "{}")
+        self.model.alive.add(runner)
+        return runner
+
+    def step(self, awaitable):
+        async def awaited():
+            return await awaitable()
+
+        self.model.now += 0.001
+        return self.wait(awaited())
+
+    def pick(self, index):
+        return list(self.model.jobs.values())[index % len(self.model.jobs)]
+
+    @initialize(calls=st.lists(CALLS, min_size=3, max_size=6), family=FAMILIES)
+    def begin_with_work(self, calls, family):
+        self.enqueue_family(family)
+        for call in calls:
+            self.enqueue(call)
+        self.claim(0, 4)
+
+    @rule(call=CALLS)
+    def enqueue(self, call):
+        task, priority, key, delay = call
+        using = self.jobs._tasks[task].using(priority=priority, unique_key=key, delay=delay)
+        number = next(numbers)
+        job = self.step(lambda: using.enqueue(number))
+        assert job.id not in self.model.jobs or key is not None
+        expected = Job(job.id, task, number, priority, self.model.now + delay, key)
+        assert self.model.enqueue(expected) == job.id
+
+    @rule(family=FAMILIES)
+    def enqueue_family(self, family):
+        first, *others = [self.jobs._tasks[task] for task in family]
+        using = first.using(after=[task.call(0) for task in others], deadline=DEADLINE)
+        parent, model = self.step(lambda: using.enqueue(0)), self.model
+        model.enqueue(Job(parent.id, family[0], 0, 0, model.now + DEADLINE, awaits_children=True))
+        for child, task in zip(self.wait(parent.children()), family[1:], strict=True):
+            model.enqueue(Job(child.id, task, 0, 0, model.now, parent=parent.id))
+
+    @rule(place=st.integers(0, 1), count=st.integers(1, 5))
+    def claim(self, place, count):
+        # A claim has at most one twice-lost job, and may then come back short.
+        if sum(job.losses >= 2 for job in self.model.find(phase="waiting")) > 1:
+            count = 1
+        rows = self.step(lambda: claim(self.jobs, self.runners[place], count))
+        assert [row.id for row in rows] == self.model.claim(self.runners[place], count)
+        self.claims += rows
+
+    @precondition(lambda self: self.claims)
+    @rule(reports=st.lists(st.tuples(PICKS, ENDINGS, DELAYS), min_size=1, max_size=3))
+    def report_and_claim(self, reports):
+        for index, ending, delay in reports:
+            self.report(self.claims[-1 - index % min(len(self.claims), 6)], ending, delay)
+        self.claim(0, 2)
+
+    def report(self, row, ending, delay):
+        outcome = Outcome(row, Ending(ending), error="as planned", delay=micros(delay))
+        self.step(lambda: self.store.write(outcomes.record, row.runner, [outcome]))
+        self.model.report(row.id, row.claim, ending, delay)
+        self.agrees_with_the_model()
+
+    @rule(place=st.integers(0, 1))
+    def crash(self, place):
+        self.wait(self.store.leave(self.runners[place]))
+        self.model.alive.remove(self.runners[place])
+        self.runners[place] = self.wait(self.join())
+
+    @rule()
+    def sweep(self):
+        self.step(self.jobs.reenable)
+        self.model.sweep()
+
+    @rule(times=st.integers(1, 4))
+    def crash_again_and_again(self, times):
+        for _ in range(times):
+            self.claim(0, 3)
+            self.crash(0)
+            self.sweep()
+
+    @rule(task=TASKS, force=st.booleans())
+    def reenable(self, task, force):
+        self.step(lambda: self.jobs.reenable(f"+{task}" if force else task))
+        self.model.reenable(task, force)
+
+    @rule(task=TASKS)
+    def disable(self, task):
+        assert self.step(lambda: self.jobs.disable(task)) == (task not in self.model.disabled)
+        self.model.disabled.add(task)
+
+    @precondition(lambda self: self.model.jobs)
+    @rule(index=PICKS, action=st.sampled_from(["cancel", "retry"]))
+    def cancel_or_retry(self, index, action):
+        job = self.pick(index)
+        self.step(lambda: getattr(self.jobs, action)(job.id))
+        getattr(self.model, action)(job)
+
+    @precondition(lambda self: self.model.jobs)
+    @rule(index=PICKS)
+    def purge(self, index):
+        task, state = self.pick(index).task, self.model.state(self.pick(index))
+        purged = self.step(lambda: self.jobs.purge(task=task, state=state))
+        assert purged == self.model.purge(task, state)
+
+    @rule()
+    def let_time_pass(self):
+        advance(self.jobs, LATER)
+        self.model.now += LATER
+
+    @invariant()
+    def agrees_with_the_model(self):
+        stored, model = self.wait(self.jobs.list(limit=1000)), self.model
+        assert {
+            job.id: (job.task, job.state, job.attempt, job.rescues, job.priority, job.arguments)
+            for job in stored
+        } == {
+            job.id: (
+                *(job.task, model.state(job), job.attempt, job.losses, job.priority),
+                {"number": job.argument},
+            )
+            for job in model.jobs.values()
+        }
+        counts = self.wait(self.jobs.counts())
+        tallied = Counter(
+            {(task, state): counts[task][state] for task in counts for state in STATES}
+        )
+        assert tallied == Counter((job.task, job.state) for job in stored)
+
+
+def test_the_store_behaves_as_a_plain_model_of_its_rules(database):
+    jobs = asyncjobs.JobQueue(database, reenable="all,-protected", durability="normal")
+    for handle, options in OPTIONS.items():
+        jobs.task(name=handle, timeout=None, **options)(lambda number: None)
+    seeded = settings(
+        max_examples=30,
+        stateful_step_count=30,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    with asyncio.Runner() as loop:
+        loop.run(jobs.__aenter__())
+        try:
+            run_state_machine_as_test(lambda: StoreAgainstModel(jobs, loop.run), settings=seeded)
+        finally:
+            loop.run(jobs.__aexit__())
