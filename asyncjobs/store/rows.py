@@ -11,6 +11,8 @@ COLUMNS = ", ".join(JobRow._fields)
 BRIEF_COLUMNS = COLUMNS.replace("checkpoint", "NULL").replace("result", "NULL")
 # Longer arguments are stored apart, so that claiming and finishing do not rewrite them.
 LONGEST_INLINE = 1500
+# A statement has a time limit, and on PostgreSQL a size limit.
+_TEXT_PER_STATEMENT = 16 * 2**20
 
 _GIVEN_AT_INSERT = JobRow._fields[1 : JobRow._fields.index("awaits") + 1]
 _INSERT = "INSERT INTO asyncjobs_jobs ({0}) SELECT {0} FROM :fresh AS fresh".format(
@@ -111,10 +113,11 @@ def _inline(arguments: str) -> str:
 
 def _store_large_arguments(jobs: Sequence[JobRow]) -> Operation[None]:
     large = [job for job in jobs if len(job.arguments) > LONGEST_INLINE]
-    if large:
+    longest = max((len(job.arguments) for job in large), default=1)
+    for chunk in chunks(large, _TEXT_PER_STATEMENT // longest):
         yield Change(
             "INSERT INTO asyncjobs_arguments SELECT job, arguments FROM :large AS large",
-            large=Rows(job=[job.id for job in large], arguments=[job.arguments for job in large]),
+            large=Rows(job=[job.id for job in chunk], arguments=[job.arguments for job in chunk]),
             bulky=True,
         )
 

@@ -98,5 +98,5 @@ def varies(cells: Sequence[Any]) -> bool:
     return cells[0] != cells[-1] or cells.count(cells[0]) < len(cells)
 
 
-def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (items[start : start + CHUNK] for start in range(0, len(items), CHUNK))
+def chunks(items: Sequence[T], size: int = CHUNK) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

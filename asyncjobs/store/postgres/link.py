@@ -36,9 +36,9 @@ PLANNER = {
 
 
 class Link:
-    """`patience` is how long one statement may take, and `settings` hold in its transactions."""
+    """`patience` is how long a statement may wait, and `durable` whether commits wait for disk."""
 
-    def __init__(self, address: Address, patience: float, **settings: str) -> None:
+    def __init__(self, address: Address, patience: float, *, durable: bool = False) -> None:
         self._address = address
         self._patience = patience
         self._settings = {
@@ -47,7 +47,7 @@ class Link:
             "statement_timeout": _milliseconds(patience * 1.2),
             # Frees the locks of a process that is frozen or cut off.
             "idle_in_transaction_session_timeout": _milliseconds(2 * PATIENCE),
-            **settings,
+            "synchronous_commit": "on" if durable else "off",
         }
         self._in_use = asyncio.Lock()
         self._prepared: dict[str, Any] = {}

@@ -16,7 +16,7 @@ from .thread import StoreThread
 MERGED_FOR = 0.02
 POLL_EVERY = 1.0
 # LISTEN hears nothing through a pooler.
-POLL_POOLED_EVERY = 0.25
+POLL_POOLED_EVERY = 0.5
 # When to suppose that the app has committed its own transaction.
 _APP_COMMITS_AFTER = (0.01, 0.05, 0.25)
 
@@ -72,7 +72,7 @@ class News:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(
-                    POLL_POOLED_EVERY if self._sending.pooled else POLL_EVERY
+                    POLL_POOLED_EVERY if self._listening.pooled else POLL_EVERY
                 ):
                     await self._heard.wait()
             self._heard.clear()
@@ -80,14 +80,14 @@ class News:
             await asyncio.sleep(MERGED_FOR)
 
     async def _keep_listening(self) -> None:
-        while not self._sending.pooled:
+        while not self._listening.pooled:
             with suppress(StoreError):
                 await self._listening.persist(self._listen, 0)
             await asyncio.sleep(POLL_EVERY)
 
     async def _listen(self) -> None:
         connection = self._listening.connection
-        if self._listening_on is not connection:
+        if self._listening_on is not connection and not self._listening.pooled:
             await connection.add_listener("asyncjobs", self._hear)
             self._listening_on = connection
             # Something may have been said while nobody listened.

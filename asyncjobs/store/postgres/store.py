@@ -24,9 +24,7 @@ class PostgresStore(Store):
         where = address.parse(url)
         self.name = where.name
         self._clock = Clock(lambda: self.clock_offset)
-        # Full durability keeps the server's setting, which may wait for replicas too.
-        settings = {} if durability == "full" else {"synchronous_commit": "off"}
-        writing = Link(where, PATIENCE, **settings)
+        writing = Link(where, PATIENCE, durable=durability == "full")
         # Counting a large backlog takes a while.
         reading = Link(where, 2 * PATIENCE)
         # A silent connection must be replaced before its runners are cut off.

@@ -1,0 +1,186 @@
+"""Claims on PostgreSQL: what they read, and how they get on with other transactions."""
+
+import asyncio
+import threading
+from collections import Counter
+
+import pytest
+
+import asyncjobs
+from asyncjobs.model import SECOND, Ending, Outcome
+from asyncjobs.store import claiming, outcomes, rows
+from asyncjobs.store.limits import Terms
+from asyncjobs.store.postgres import vacuum
+from asyncjobs.store.sql import Query
+
+from .postgres_support import ask, connected, store_of
+from .support import counted, eventually, running
+
+ENTRIES_READ = """SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class
+WHERE relname LIKE 'asyncjobs%'"""
+
+
+async def nothing(number: int = 0) -> None: ...
+
+
+def queue_of(url, tasks=1, **options):
+    jobs = asyncjobs.JobQueue(url)
+    return jobs, [jobs.task(name=f"task{n}", **options)(nothing) for n in range(tasks)]
+
+
+def demand(tasks, count, runner=1, **changed):
+    terms = dict.fromkeys(range(1, tasks + 1), Terms())
+    plain = claiming.Demand(runner, terms, count, {}, count, [], None, [], takes_suspect=True)
+    return plain._replace(**changed)
+
+
+def exchange(tx, wanted):
+    """Claim and finish jobs. Returns how many, and how many rows and index entries that read."""
+    [[before]] = yield Query(ENTRIES_READ)
+    claim = yield from claiming.claim(tx, wanted)
+    taken = claim.on_credit + claim.awaited + claim.overdue
+    done = [Outcome(job, Ending.DONE) for job in taken]
+    yield from outcomes.record(tx, wanted.runner, done)
+    [[after]] = yield Query(ENTRIES_READ)
+    return len(taken), after - before
+
+
+async def test_claims_read_little_of_a_million_jobs_whatever_the_statistics_say(postgres_url):
+    jobs, tasks = queue_of(postgres_url, 100)
+    demands = [
+        demand(1, 50),
+        demand(100, 50),
+        demand(100, 50, awaited=[-1, -2], held=[-3], takes_suspect=False),
+        demand(100, 50, credit=0, max_wait=0),
+    ]
+
+    async def check():
+        for wanted in demands:
+            taken, read = await store_of(jobs).write(exchange, wanted)
+            assert taken == (wanted.credit or 1)
+            assert read < 3000
+
+    async with jobs, connected(postgres_url) as connection:
+        await connection.execute(
+            "ALTER TABLE asyncjobs_jobs SET UNLOGGED, SET (autovacuum_enabled = off)"
+        )
+        await connection.execute("VACUUM ANALYZE")
+        for wanted in demands:
+            await asyncio.gather(*(task.enqueue() for task in tasks for _ in range(2)))
+            await store_of(jobs).write(exchange, wanted)
+        await connection.execute(
+            """INSERT INTO asyncjobs_jobs
+                (task, state, priority, run_at, enqueued_at, max_attempts, awaits, arguments)
+            SELECT 1 + n / 10000, 0, 0, n % 10000, 0, 1, 0, '{}'
+            FROM generate_series(0, 999999) n"""
+        )
+        await check()
+    for statistics in ("SELECT 'as they were'", "ANALYZE asyncjobs_jobs"):
+        await ask(postgres_url, statistics)
+        async with jobs:
+            await check()
+
+
+@pytest.mark.parametrize("task_count", [1, 5])
+async def test_a_claim_locks_only_what_it_takes_and_passes_what_is_locked(postgres_url, task_count):
+    jobs, tasks = queue_of(postgres_url, task_count)
+    claimed, may_commit = threading.Event(), threading.Event()
+
+    def claim_slowly(tx):
+        claim = yield from claiming.claim(tx, demand(task_count, 10))
+        claimed.set()
+        may_commit.wait(30)
+        return claim
+
+    async with jobs, asyncjobs.JobQueue(postgres_url) as other:
+        ids = [(await tasks[n % task_count].enqueue()).id for n in range(30)]
+        slow = store_of(jobs).write(claim_slowly)
+        await eventually(claimed.is_set)
+        second = await store_of(other).write(claiming.claim, demand(task_count, 10, runner=2))
+        may_commit.set()
+        assert [job.id for job in (await slow).on_credit + second.on_credit] == ids[:20]
+
+
+async def test_wanting_the_turn_after_locking_a_row_does_not_deadlock(postgres_url):
+    jobs, [task] = queue_of(postgres_url)
+    both_hold_one, began = threading.Barrier(2, timeout=30), []
+    name = postgres_url.rpartition("/")[2]
+    await ask(postgres_url, f"ALTER DATABASE {name} SET deadlock_timeout = '1h'")
+
+    def both(tx, turn_first):
+        steps = [rows.lock([job.id]), tx.take_turn()]
+        yield from steps.pop(turn_first)
+        if turn_first not in began:
+            began.append(turn_first)
+            both_hold_one.wait()
+        yield from steps.pop()
+        return tx.now
+
+    async with jobs, asyncjobs.JobQueue(postgres_url) as other:
+        job = await task.enqueue()
+        earlier, later = await asyncio.gather(
+            store_of(other).write(both, True), store_of(jobs).write(both, False)
+        )
+        assert earlier < later
+
+
+async def test_limits_keys_and_batches_hold_across_busy_runners(postgres_url, caplog):
+    active, peaks, ran = Counter(), Counter(), []
+
+    async def occupy(name: str) -> None:
+        active[name] += 1
+        peaks[name] = max(peaks[name], active[name])
+        await asyncio.sleep(0.002)
+        active[name] -= 1
+
+    async def note(name: str) -> None:
+        ran.append(name)
+
+    async def run_and_enqueue(runner):
+        jobs = asyncjobs.JobQueue(postgres_url, concurrency=10)
+        limited = jobs.task(name="limited", concurrency=2)(occupy)
+        keyed, plain = jobs.task(name="keyed", unique=True)(occupy), jobs.task(note)
+        async with jobs, running(jobs):
+            for number in range(25):
+                name = f"{runner}.{number}"
+                batch = plain.using(after=[limited.call("limited"), plain.call(f"child {name}")])
+                await asyncio.gather(batch.enqueue(name), keyed.enqueue(f"key {number % 2}"))
+            await eventually(lambda: len(ran) >= 200)
+            await counted(jobs, queued=0, delayed=0, running=0, failed=0)
+
+    await asyncio.gather(*map(run_and_enqueue, range(4)))
+    assert peaks["limited"] <= 2
+    assert peaks["key 0"] == peaks["key 1"] == 1
+    assert len(ran) == len(set(ran)) == 200
+    assert all(ran.index(f"child {name}") < ran.index(name) for name in ran if " " not in name)
+    assert not caplog.records
+
+
+async def test_a_job_stored_after_a_claim_began_is_not_overdue(postgres_url):
+    jobs, [task] = queue_of(postgres_url)
+    async with jobs:
+        await task.enqueue()
+        store_of(jobs).clock_offset -= SECOND
+        wanted = demand(1, 1, credit=0, max_wait=60 * SECOND)
+        assert (await store_of(jobs).write(claiming.claim, wanted)).overdue == []
+
+
+async def test_a_due_job_that_is_locked_does_not_make_claims_spin(postgres_url):
+    jobs, [task] = queue_of(postgres_url)
+    async with jobs, connected(postgres_url) as connection, connection.transaction():
+        await task.using(delay=60).enqueue()
+        await connection.execute("SELECT FROM asyncjobs_jobs FOR UPDATE")
+        store_of(jobs).clock_offset += 120 * SECOND
+        claim = await store_of(jobs).write(claiming.claim, demand(1, 1))
+        assert (claim.on_credit, claim.look_again_in > 0) == ([], True)
+
+
+async def test_a_busy_queue_vacuums_its_table(postgres_url, monkeypatch):
+    monkeypatch.setattr(vacuum, "AFTER_CHANGES", 250)
+    vacuums = "SELECT vacuum_count FROM pg_stat_user_tables WHERE relname = 'asyncjobs_jobs'"
+    jobs, [task] = queue_of(postgres_url)
+    async with jobs:
+        await task.enqueue_many([{}] * 100)
+        assert await ask(postgres_url, vacuums) == 0
+        await jobs.run()
+        await eventually(lambda: ask(postgres_url, vacuums))
