@@ -93,11 +93,11 @@ class Model:
             if job.runner not in self.alive and job.task != "protected":
                 self._lose(job, fails=job.task == "once" or job.losses >= 3)
 
-    def reenable(self, task, force):
+    def reenable(self, tasks, force):
         if force:
-            self.disabled.discard(task)
-        for job in self.find(phase="running", task=task)[::-1]:
-            if force or job.runner not in self.alive:
+            self.disabled.difference_update(tasks)
+        for job in self.find(phase="running")[::-1]:
+            if job.task in tasks and (force or job.runner not in self.alive):
                 self._lose(job, fails=False)
 
     def cancel(self, job, *, even_if_stuck=True):

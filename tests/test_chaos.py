@@ -47,9 +47,11 @@ def test_a_short_chaos_run_loses_nothing(chaos, store, kills):
     assert figures.get("database restarts", 0) == (store == "postgres")
 
 
-@pytest.mark.parametrize(("broken", "symptom"), [("liveness", "overlapping"), ("commit", "lost")])
-def test_the_chaos_run_fails_when_the_queue_is_broken(chaos, broken, symptom):
-    status, figures, printed = chaos("--sabotage", broken, "--kills", 4)
+@pytest.mark.parametrize(
+    ("broken", "kills", "symptom"), [("liveness", 2, "overlapping"), ("commit", 3, "lost")]
+)
+def test_the_chaos_run_fails_when_the_queue_is_broken(chaos, broken, kills, symptom):
+    status, figures, printed = chaos("--sabotage", broken, "--kills", kills)
     assert status == 1, printed
     assert figures[symptom] > 0
 

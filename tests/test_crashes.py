@@ -66,6 +66,16 @@ async def test_a_killed_job_with_one_attempt_fails_and_is_not_started_again(
     assert [record.levelname for record in caplog.records] == ["ERROR"]
 
 
+async def test_jobs_with_one_attempt_are_not_claimed_to_wait_in_line(jobs, tasks, spawn):
+    await tasks.block_once.enqueue_many([{"name": "job"}] * 20)
+    process = start_victim(spawn, jobs.database)
+    await noted(tasks, "started")
+    await killed(process, jobs)
+    tasks.release("job")
+    report = await jobs.run()
+    assert (report.failed, report.done) == (1, 19)
+
+
 async def test_a_job_that_kills_its_process_fails_and_its_neighbours_do_not(jobs, tasks, spawn):
     await tasks.neighbour.enqueue_many([{}] * 25)
     poison = await tasks.poison.enqueue()

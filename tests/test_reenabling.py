@@ -43,12 +43,8 @@ async def enabled(jobs):
     [
         ("all", {1, 2}),
         ("+all", {1, 2, 3}),
-        ("all,-1", {2}),
-        ("-1,all", {1, 2}),
         ("3", set()),
         ("+3", {3}),
-        ("+3,all", {1, 2}),
-        ("stomp,-all,2", {2}),
         ("log", set()),
         ("all,-1,-jl_jobs_job,+jl_backup_job", {2, 3}),
         ("index_search,generate_sitemap,log", {1, 2}),

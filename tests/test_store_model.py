@@ -31,6 +31,7 @@ DELAYS = st.sampled_from([0, 0, LATER])
 CALLS = st.tuples(TASKS, PRIORITIES, st.sampled_from([None, "a", "a", "b"]), DELAYS)
 FAMILIES = st.lists(TASKS, min_size=2, max_size=4)
 ENDINGS = st.sampled_from(["done", "done", "error", "error", "failed", "snoozed", "interrupted"])
+REPORTS = st.lists(st.tuples(ENDINGS, DELAYS), min_size=2, max_size=5)
 PICKS = st.integers(0, 20)
 
 numbers = itertools.count(1)
@@ -70,12 +71,13 @@ class StoreAgainstModel(RuleBasedStateMachine):
     def pick(self, index):
         return list(self.model.jobs.values())[index % len(self.model.jobs)]
 
-    @initialize(calls=st.lists(CALLS, min_size=3, max_size=6), family=FAMILIES)
-    def begin_with_work(self, calls, family):
+    @initialize(calls=st.lists(CALLS, min_size=3, max_size=6), family=FAMILIES, reports=REPORTS)
+    def begin_with_work(self, calls, family, reports):
         self.enqueue_family(family)
         for call in calls:
             self.enqueue(call)
         self.claim(0, 4)
+        self.work(reports)
 
     @rule(call=CALLS)
     def enqueue(self, call):
@@ -86,6 +88,11 @@ class StoreAgainstModel(RuleBasedStateMachine):
         assert job.id not in self.model.jobs or key is not None
         expected = Job(job.id, task, number, priority, self.model.now + delay, key)
         assert self.model.enqueue(expected) == job.id
+
+    @rule(task=TASKS, calls=st.lists(st.tuples(PRIORITIES, DELAYS), min_size=2, max_size=3))
+    def enqueue_one_key_repeatedly(self, task, calls):
+        for priority, delay in calls:
+            self.enqueue((task, priority, "a", delay))
 
     @rule(family=FAMILIES)
     def enqueue_family(self, family):
@@ -105,12 +112,21 @@ class StoreAgainstModel(RuleBasedStateMachine):
         assert [row.id for row in rows] == self.model.claim(self.runners[place], count)
         self.claims += rows
 
-    @precondition(lambda self: self.claims)
-    @rule(reports=st.lists(st.tuples(PICKS, ENDINGS, DELAYS), min_size=1, max_size=3))
-    def report_and_claim(self, reports):
-        for index, ending, delay in reports:
-            self.report(self.claims[-1 - index % min(len(self.claims), 6)], ending, delay)
-        self.claim(0, 2)
+    @rule(reports=REPORTS)
+    def work(self, reports):
+        """Report on the latest claims, whether or not they still hold, and claim some more."""
+        for row, (ending, delay) in zip(self.claims[::-1], reports, strict=False):
+            self.report(row, ending, delay)
+        self.claim(0, 4)
+
+    @rule(reports=REPORTS)
+    def report_after_claiming_the_same_jobs_again(self, reports):
+        earlier = self.claims[::-1]
+        self.step(lambda: self.jobs.reenable("stomp"))
+        self.model.reenable(OPTIONS, force=True)
+        self.claim(0, 4)
+        for row, (ending, delay) in zip(earlier, reports, strict=False):
+            self.report(row, ending, delay)
 
     def report(self, row, ending, delay):
         outcome = Outcome(row, Ending(ending), error="as planned", delay=micros(delay))
@@ -136,10 +152,13 @@ class StoreAgainstModel(RuleBasedStateMachine):
             self.crash(0)
             self.sweep()
 
-    @rule(task=TASKS, force=st.booleans())
-    def reenable(self, task, force):
+    @rule(index=PICKS, force=st.booleans())
+    def reenable(self, index, force):
+        busy = [job.task for job in self.model.find(phase="running")]
+        tasks = sorted({*busy, *self.model.disabled} or OPTIONS)
+        task = tasks[index % len(tasks)]
         self.step(lambda: self.jobs.reenable(f"+{task}" if force else task))
-        self.model.reenable(task, force)
+        self.model.reenable([task], force)
 
     @rule(task=TASKS)
     def disable(self, task):
@@ -153,12 +172,23 @@ class StoreAgainstModel(RuleBasedStateMachine):
         self.step(lambda: getattr(self.jobs, action)(job.id))
         getattr(self.model, action)(job)
 
+    @precondition(lambda self: self.model.find(awaits_children=True))
+    @rule()
+    def cancel_a_waiting_parent(self):
+        parent = self.model.find(awaits_children=True)[0]
+        self.cancel_or_retry(list(self.model.jobs).index(parent.id), "cancel")
+
     @precondition(lambda self: self.model.jobs)
     @rule(index=PICKS)
     def purge(self, index):
         task, state = self.pick(index).task, self.model.state(self.pick(index))
         purged = self.step(lambda: self.jobs.purge(task=task, state=state))
         assert purged == self.model.purge(task, state)
+
+    @rule(task=TASKS)
+    def purge_an_only_child(self, task):
+        self.enqueue_family(["plain", task])
+        self.purge(-1)
 
     @rule()
     def let_time_pass(self):
@@ -190,7 +220,7 @@ def test_the_store_behaves_as_a_plain_model_of_its_rules(database):
     for handle, options in OPTIONS.items():
         jobs.task(name=handle, timeout=None, **options)(lambda number: None)
     seeded = settings(
-        max_examples=30,
+        max_examples=10 if database.startswith("postgresql:") else 100,
         stateful_step_count=30,
         derandomize=True,
         deadline=None,

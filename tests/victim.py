@@ -60,6 +60,7 @@ class Tasks:
         self.payment = jobs.task(name="payment", concurrency=1)(wait)
         self.thread = jobs.task(name="thread")(block)
         self.block_the_loop = jobs.task(block_the_loop)
+        self.block_once = jobs.task(name="block_once", max_attempts=1)(block_the_loop)
         self.fork = jobs.task(fork)
         self.poison = jobs.task(poison)
         self.neighbour = jobs.task(max_attempts=2)(neighbour)

@@ -94,17 +94,28 @@ class Connection(sqlite3.Connection):
 
 
 def connect_here(uri: str) -> Connection:
-    """A connection for the calling thread."""
-    return sqlite3.connect(uri, **_OPTIONS)  # type: ignore[no-any-return]
+    """A connection for one thread at a time."""
+    return sqlite3.connect(
+        uri,
+        uri=True,
+        factory=Connection,
+        isolation_level=None,
+        timeout=_BUSY_TIMEOUT,
+        cached_statements=512,
+        check_same_thread=False,
+    )
 
 
 async def connect(uri: str) -> aiosqlite.Connection:
     """A connection with a thread of its own."""
+    # Opened here: after failing to open one, aiosqlite's thread calls a loop that may have closed.
+    opened = connect_here(uri)
     made: list[aiosqlite.Connection] = []
     # A thread is a daemon if the thread that makes it is. Any other would hang the interpreter's
     # exit whenever a program ends without closing its queue.
     maker = threading.Thread(
-        target=lambda: made.append(aiosqlite.connect(uri, **_OPTIONS)), daemon=True
+        target=lambda: made.append(aiosqlite.Connection(lambda: opened, iter_chunk_size=1)),
+        daemon=True,
     )
     maker.start()
     maker.join()
@@ -132,12 +143,3 @@ def explained(name: str) -> Iterator[None]:
 
 def _code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
-
-
-_OPTIONS: dict[str, Any] = {
-    "uri": True,
-    "factory": Connection,
-    "isolation_level": None,
-    "timeout": _BUSY_TIMEOUT,
-    "cached_statements": 512,
-}
