@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import asyncpg
 
-from asyncjobs.store import postgres
+from asyncjobs.store.postgres import dialect, link, liveness, store, transactions
 from benchmarks.servers import LOOPBACK
 
 _COMMIT = b"Q\0\0\0\x0bCOMMIT\0"
@@ -14,10 +14,10 @@ _COMMIT = b"Q\0\0\0\x0bCOMMIT\0"
 
 def shorten_periods(monkeypatch):
     """Call this before opening a queue."""
-    monkeypatch.setattr(postgres.liveness, "BEAT_EVERY", 0.1)
-    monkeypatch.setattr(postgres.liveness, "CUT_OFF_AFTER", 1.2)
-    monkeypatch.setattr(postgres.liveness, "DEAD_AFTER", 2.0)
-    for module in (postgres.store, postgres.link, postgres.transactions, postgres.liveness):
+    monkeypatch.setattr(liveness, "BEAT_EVERY", 0.1)
+    monkeypatch.setattr(liveness, "CUT_OFF_AFTER", 1.2)
+    monkeypatch.setattr(liveness, "DEAD_AFTER", 2.0)
+    for module in (dialect, link, liveness, store, transactions):
         monkeypatch.setattr(module, "PATIENCE", 0.8)
 
 

@@ -124,6 +124,15 @@ async def test_commits_share_notifications_and_empty_claims_cause_none(postgres_
     assert len(set(heard[:-1])) == 1
 
 
+async def test_more_large_arguments_than_one_statement_takes_are_all_stored(jobs):
+    @jobs.task
+    async def keep(text: str) -> None: ...
+
+    calls = [{"text": f"{number:>1000000}"} for number in range(20)]
+    await keep.enqueue_many(calls)
+    assert [job.arguments for job in await jobs.list()] == calls
+
+
 @pytest.fixture(scope="module")
 def guarded(postgres):
     """The address of a server on which `app` needs the password `hunter2@/#:?%`."""

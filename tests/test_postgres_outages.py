@@ -140,7 +140,9 @@ async def test_a_silent_server_gives_errors_and_the_queue_recovers(postgres_url,
             assert [job.arguments for job in await jobs.list()] == [{"text": "stored"}]
 
 
-async def test_a_process_that_goes_silent_with_the_turn_gives_it_up(postgres_url, monkeypatch):
+async def test_a_process_that_goes_silent_with_the_turn_fails_nobody_else(
+    postgres_url, monkeypatch
+):
     shorten_periods(monkeypatch)
     loop, silenced = asyncio.get_running_loop(), asyncio.Event()
 
@@ -152,16 +154,12 @@ async def test_a_process_that_goes_silent_with_the_turn_gives_it_up(postgres_url
         yield from tx.take_turn()
         asyncio.run_coroutine_threadsafe(silence(), loop).result()
 
-    async def stored():
-        with suppress(asyncjobs.StoreError):
-            return await task.using(unique_key="needs the turn").enqueue("text")
-
     jobs = asyncjobs.JobQueue(postgres_url)
     task = jobs.task(echo)
     async with Proxy(postgres_url) as proxy, jobs, asyncjobs.JobQueue(proxy.url) as holder:
         holding = store_of(holder).write(hold_the_turn)
         await silenced.wait()
-        await eventually(stored)
+        await task.using(unique_key="needs the turn").enqueue("text")
         with pytest.raises(asyncjobs.StoreError):
             await holding
 
@@ -205,8 +203,8 @@ async def test_it_works_through_pgbouncer_in_transaction_mode(pooled_url, caplog
     async with connected(pooled_url) as connection:
         for _ in range(3):
             left = await connection.execute(
-                "SELECT name FROM pg_settings WHERE source = 'session' "
-                "AND name NOT IN ('application_name', 'client_encoding', 'jit') "
+                "SELECT name FROM pg_settings WHERE source = 'session' AND setting <> reset_val "
+                "AND name NOT IN ('application_name', 'client_encoding') "
                 "UNION ALL SELECT name FROM pg_prepared_statements"
             )
             assert left == "SELECT 0"

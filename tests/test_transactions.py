@@ -181,3 +181,13 @@ async def test_a_pooled_asyncpg_connection_outside_a_transaction_commits_at_once
         job = await task.using(connection=connection).enqueue("text")
         assert not connection.is_in_transaction()
         assert (await jobs.get(job.id)).state == "queued"
+
+
+async def test_a_snapshot_that_cannot_see_its_twin_is_told_to_run_again(postgres_url):
+    jobs = asyncjobs.JobQueue(postgres_url)
+    keyed = jobs.task(echo).using(unique_key="key")
+    async with jobs, connected(postgres_url) as connection:
+        await connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        await keyed.enqueue("unseen")
+        with pytest.raises(asyncjobs.StoreError, match="run the transaction again"):
+            await keyed.using(connection=connection).enqueue("text")

@@ -15,8 +15,8 @@ Statements are in the SQL that both databases share, with these conventions:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -91,6 +91,17 @@ class Transaction(ABC):
 
 
 Work = Callable[[Transaction], Operation[T]]
+
+
+async def run(operation: Operation[T], answer: Callable[[Statement], Awaitable[Any]]) -> T:
+    """Run an operation on a driver whose statements are awaited."""
+    answered = None
+    while True:
+        try:
+            statement = operation.send(answered)
+        except StopIteration as finished:
+            return cast(T, finished.value)
+        answered = await answer(statement)
 
 
 def varies(cells: Sequence[Any]) -> bool:

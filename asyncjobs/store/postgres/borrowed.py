@@ -64,7 +64,7 @@ class Borrower:
             now = await self._check_database(prepare)
             # A turn would be held until the app commits. Unique indexes guard the keys instead.
             tx = PostgresTransaction(now, clock_offset, has_turn=True)
-            result = await tx.run(work(tx), prepare)
+            result = await tx.run(work, prepare)
         except BaseException:
             if not driver.is_closed():
                 await asyncio.shield(driver.execute(undo))

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
-from typing import Any, NamedTuple, cast
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 from ...model import QUEUED
+from ..base import PATIENCE
 from ..schema import column_type
-from ..sql import Insert, Operation, Query, Rows, Statement, T, Transaction, varies
+from ..sql import Insert, Operation, Query, Rows, Statement, T, Transaction, Work, run, varies
 
 NOW = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 # The key of the advisory lock: "asyncjob" in ASCII.
-TURN = 0x6173796E636A6F62
+_TURN = 0x6173796E636A6F62
 
 _PARAMETER = re.compile(r"(\bIN )?(?<!:):(\w+)")
 _IN_QUERY = re.compile(r"(?<!NOT) IN \((?=\s*SELECT)")
@@ -29,6 +30,14 @@ class TurnTaken(Exception):
     """The transaction must start again, and wait for its turn before it locks any row."""
 
 
+def turn(*, wait: bool) -> str:
+    """Two columns of SQL that take the turn. Without `wait`, the first says whether they did."""
+    lock = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
+    # A holder that goes silent must lose the turn before those who wait for it give up.
+    limit = f"set_config('idle_in_transaction_session_timeout', '{PATIENCE * 800:.0f}', true)"
+    return f"{lock}({_TURN}), {limit}"
+
+
 class PostgresTransaction(Transaction):
     def __init__(self, now: int, clock_offset: int, *, has_turn: bool) -> None:
         self._clock_offset = clock_offset
@@ -38,32 +47,14 @@ class PostgresTransaction(Transaction):
         # How many jobs and tasks it has changed.
         self.changed = 0
 
-    async def run(self, operation: Operation[T], prepare: Prepare) -> T:
-        answer: Any = None
-        while True:
-            try:
-                statement = operation.send(answer)
-            except StopIteration as finished:
-                return cast(T, finished.value)
-            sql, values, makes_news = render(statement)
-            prepared = await prepare(sql)
-            answer = await prepared.fetch(*values)
-            if type(statement) is Insert:
-                # Ids are drawn in the order of the rows, whatever order they come back in.
-                answer = sorted([row[0] for row in answer])
-                self.changed += len(answer)
-            elif type(statement) is not Query:
-                count = prepared.get_statusmsg().rpartition(" ")[2]
-                answer = int(count) if count.isdigit() else 0
-                self.changed += answer if makes_news else 0
+    def run(self, work: Work[T], prepare: Prepare) -> Awaitable[T]:
+        return run(work(self), partial(self._answer, prepare))
 
     def take_turn(self) -> Operation[None]:
         self.needs_turn = True
         if not self._has_turn:
             # Waiting could deadlock, since the holder may want a row that is locked here.
-            [[self._has_turn, now]] = yield Query(
-                f"SELECT pg_try_advisory_xact_lock({TURN}), {NOW}"
-            )
+            [[self._has_turn, _, now]] = yield Query(f"SELECT {turn(wait=False)}, {NOW}")
             if not self._has_turn:
                 raise TurnTaken
             # Or what an earlier turn wrote could seem to lie in the future.
@@ -79,6 +70,19 @@ class PostgresTransaction(Transaction):
             SELECT id FROM asyncjobs_jobs AS job
             WHERE id = line.id AND +state = {QUEUED} {condition} {lock}
         ) AS locked LIMIT :limit"""
+
+    async def _answer(self, prepare: Prepare, statement: Statement) -> Any:
+        sql, values, makes_news = render(statement)
+        prepared = await prepare(sql)
+        rows = await prepared.fetch(*values)
+        if type(statement) is Query:
+            return rows
+        last_word = prepared.get_statusmsg().rpartition(" ")[2]
+        changed = int(last_word) if last_word.isdigit() else 0
+        if makes_news:
+            self.changed += changed
+        # Ids are drawn in the order of the rows, whatever order they come back in.
+        return sorted([row[0] for row in rows]) if type(statement) is Insert else changed
 
     def _set_clock(self, now: int) -> None:
         # Machines share no clock that is never set.

@@ -30,7 +30,8 @@ PLANNER = {
     "enable_hashjoin": "off",
     "enable_mergejoin": "off",
     "enable_sort": "off",
-    "jit": "off",
+    # Not `jit`, which asyncpg reads and sets again for the session, and so for a pooler's others.
+    "jit_above_cost": "-1",
     "plan_cache_mode": "force_generic_plan",
 }
 

@@ -11,7 +11,7 @@ import asyncpg
 from ...errors import StoreError
 from ..base import PATIENCE
 from ..sql import T, Work
-from .dialect import NOW, TURN, PostgresTransaction, TurnTaken
+from .dialect import NOW, PostgresTransaction, TurnTaken, turn
 from .link import INCARNATION, Link
 
 # asyncpg drops the rows of a message with several statements, but passes notices on. So this
@@ -19,7 +19,6 @@ from .link import INCARNATION, Link
 _TELL = "DO $$BEGIN RAISE INFO 'asyncjobs % %', {}, {}; END$$"
 _TELL_TIME = _TELL.format(NOW, 0)
 _TELL_TIME_AND_ID = _TELL.format(NOW, "pg_current_xact_id()")
-_WAIT_FOR_TURN = f"SELECT pg_advisory_xact_lock({TURN});"
 
 # Asking for an id fails on a standby, which may not know yet.
 _FATE = f"SELECT pg_current_xact_id(), pg_xact_status($1::text::xid8), {INCARNATION}"
@@ -57,8 +56,8 @@ class Transactions:
         self._name = name
         self._listening_on: object = None
         self._told: list[str] = []
-        # Whether the last transaction needed a turn, as the next one then probably does.
-        self._turn_first = False
+        # After two transactions that needed a turn, the next one probably does too.
+        self._needed_turn = self._turn_first = False
 
     async def read(self, work: Work[T], patience: float = PATIENCE) -> T:
         return await self.link.persist(partial(self._read, work), patience)
@@ -80,20 +79,21 @@ class Transactions:
     async def _read(self, work: Work[T]) -> T:
         begin = self.link.begin("REPEATABLE READ READ ONLY")
         tx, _ = await self._begin(begin + _TELL_TIME, has_turn=False)
-        result = await tx.run(work(tx), self.link.prepare)
+        result = await tx.run(work, self.link.prepare)
         await self.link.connection.execute("COMMIT")
         return result
 
     async def _write(self, work: Work[T]) -> tuple[T, int]:
         has_turn, self._turn_first = self._turn_first, False
-        begin = self.link.begin() + (_WAIT_FOR_TURN if has_turn else "")
+        begin = self.link.begin() + (f"SELECT {turn(wait=True)};" if has_turn else "")
         tx, xid = await self._begin(begin + _TELL_TIME_AND_ID, has_turn=has_turn)
         try:
-            outcome = await tx.run(work(tx), self.link.prepare), tx.changed
+            outcome = await tx.run(work, self.link.prepare), tx.changed
         except TurnTaken:
             self._turn_first = True
             raise
-        self._turn_first = tx.needs_turn
+        self._turn_first = self._needed_turn and tx.needs_turn
+        self._needed_turn = tx.needs_turn
         try:
             await self.link.connection.execute("COMMIT")
         except Exception as error:
