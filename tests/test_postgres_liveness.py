@@ -57,7 +57,7 @@ async def test_one_run_long_after_a_crash_takes_the_job_at_once(
         assert (await jobs.get(job.id)).state == "running"
         await ask(postgres_url, "UPDATE asyncjobs_heartbeats SET at = at - interval '2 hours'")
         # The server has not been up for as long.
-        monkeypatch.setattr(liveness, "DEAD_AFTER", 0.5)
+        monkeypatch.setattr(liveness, "DEAD_AFTER", 0.01)
         await jobs.run()
         assert (await jobs.get(job.id)).state == "done"
 

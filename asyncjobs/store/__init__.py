@@ -11,6 +11,8 @@ from .base import Store
 Database = str | os.PathLike[str]
 
 _URL = re.compile(r"([a-z][a-z0-9]*)(?:\+[a-z0-9_]+)?:/+", re.IGNORECASE)
+# libpq's keywords, or a URL that lacks a part. As a file name, its password would be shown.
+_NO_FILE_NAME = re.compile(r"\b(dbname|password|host)\s*=|^(?![/.~]).*:.*@|^postgres(ql)?:")
 _SCHEMES = ("postgresql", "postgres", "sqlite")
 
 
@@ -63,7 +65,7 @@ def _parse(database: object) -> tuple[str, str]:
             return "postgresql", f"postgresql:{rest}"
         # As in SQLAlchemy: three slashes before a relative path, four before an absolute one.
         text = rest.removeprefix("//").removeprefix("/")
-    elif "://" in text or re.search(r"\b(dbname|password|host)\s*=|:.*@|^postgres(ql)?:", text):
+    elif "://" in text or _NO_FILE_NAME.search(text):
         raise InvalidValue(
             "database must be a file name or a URL such as postgresql://user@host/name"
         )
