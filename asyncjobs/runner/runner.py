@@ -42,7 +42,7 @@ class Runner:
         self._attached = False
         self._joining: asyncio.Task[None] | None = None
         self._leaving: asyncio.Task[None] | None = None
-        self._trouble = Trouble("registering the runner")
+        self._trouble = Trouble("showing that this runner is alive")
         # Pages hold their jobs back from now on, even before the runner has started.
         session.listeners.append(self._jobs_may_be_ready)
 

@@ -79,7 +79,7 @@ def main(arguments: argparse.Namespace) -> int:
     print_table(["chaos", "total", ""], ([name, f"{n:,}", ""] for name, n in totals.items()))
     found = [f"{name}: {audit.counts[name]}" for name in VIOLATIONS if audit.counts[name]]
     row = Row(
-        notes=[f"{name}: {n}" for name, n in totals.items()], errors=director.problems + found
+        notes=[f"{name}: {n}" for name, n in totals.items()], errors=[*director.problems, *found]
     )
     targets = [Target(name, audit.counts[name], 0, at_most=True) for name in VIOLATIONS]
     targets += _rescue_times(audit, _RESCUE_GOAL[stores.kind])

@@ -63,7 +63,7 @@ class Director:
         self._backlog = 0
         self._loading = True
         self.faults: Counter[str] = Counter()
-        self.problems: list[str] = []
+        self.problems: set[str] = set()
 
     async def run(self) -> list[asyncjobs.Job[None]]:
         """Go on until the queue is empty or stalls. Returns the jobs that ended `failed`."""
@@ -78,7 +78,7 @@ class Director:
                     group.create_task(self._do_harm())
                     group.create_task(self._supervise(queue, load))
             except* Stalled:
-                self.problems.append(f"nothing moved for {_STALL:g} s")
+                self.problems.add(f"nothing moved for {_STALL:g} s")
             finally:
                 for member in self._members:
                     self._kill(member)
@@ -135,10 +135,10 @@ class Director:
             if member.exit_code is None:
                 if time.monotonic() < self._terminated_at.get(member.number, math.inf) + _STALL:
                     continue
-                self.problems.append(f"a member was still there {_STALL:g} s after SIGTERM")
+                self.problems.add(f"a member was still there {_STALL:g} s after SIGTERM")
             # SIGTERM ends a member that has not set its handler yet.
             elif member.exit_code not in (0, -signal.SIGTERM):
-                self.problems.append(f"a member ended with status {member.exit_code}")
+                self.problems.add(f"a member ended with status {member.exit_code}")
             self._replace(place)
 
     async def _do_harm(self) -> None:

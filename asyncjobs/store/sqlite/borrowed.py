@@ -2,17 +2,18 @@
 
 import asyncio
 import os
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
 import aiosqlite
 
 from ...errors import InvalidType, InvalidValue
 from ..borrowing import driver_connection
-from ..sql import Operation, Query, Statement, T, Work
+from ..sql import Query, Statement, T, Work, run
 from . import dialect
 
 
-async def run(connection: object, path: str, clock_offset: int, work: Work[T]) -> T:
+async def run_on(connection: object, path: str, clock_offset: int, work: Work[T]) -> T:
     driver = await driver_connection(connection)
     if not isinstance(driver, aiosqlite.Connection):
         raise InvalidType(
@@ -32,7 +33,7 @@ async def run(connection: object, path: str, clock_offset: int, work: Work[T]) -
         await driver.execute("SAVEPOINT asyncjobs")
         # Changes nothing, but takes the write lock before anything is read.
         await driver.execute("UPDATE asyncjobs_format SET version = version WHERE false")
-        return await _run(driver, work(dialect.SqliteTransaction(clock_offset)))
+        return await run(work(dialect.SqliteTransaction(clock_offset)), partial(_answer, driver))
     except BaseException:
         await asyncio.shield(_unless_ended(driver, "ROLLBACK TO asyncjobs"))
         raise
@@ -45,16 +46,6 @@ async def _unless_ended(driver: aiosqlite.Connection, sql: str) -> None:
     await driver.execute("SELECT 1")
     if driver.in_transaction:
         await driver.execute(sql)
-
-
-async def _run(driver: aiosqlite.Connection, operation: Operation[T]) -> T:
-    answer = None
-    while True:
-        try:
-            statement = operation.send(answer)
-        except StopIteration as finished:
-            return cast(T, finished.value)
-        answer = await _answer(driver, statement)
 
 
 async def _answer(driver: aiosqlite.Connection, statement: Statement) -> Any:

@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import Any
 
 from ...model import QUEUED
-from ..sql import Change, Insert, Operation, Rows, Statement, Transaction
+from ..sql import Change, Insert, Operation, Rows, Statement, Transaction, varies
 
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _PARAMETER = re.compile(r":(\w+)")
@@ -81,9 +81,9 @@ def _bind_table(name: str, table: Rows, values: dict[str, Any]) -> _Shape:
     shape, varying, length = [], [], 0
     for column, cells in table.columns.items():
         length = len(cells)
-        varies = cells[0] != cells[-1] or cells.count(cells[0]) < length
-        shape.append((column, varies))
-        if varies:
+        is_varying = varies(cells)
+        shape.append((column, is_varying))
+        if is_varying:
             varying.append(cells)
         else:
             values[f"{name}_{column}"] = cells[0]
@@ -105,7 +105,7 @@ def _expand(sql: str, shapes: tuple[tuple[str, _Shape], ...]) -> str:
             return match[0]
         if isinstance(shape, str):
             return f"(:{name})" if shape == _ONE else f"(SELECT value FROM json_each(:{name}))"
-        varying = [column for column, varies in shape if varies]
+        varying = [column for column, is_varying in shape if is_varying]
         cells = {column: f"json_extract(value, '$[{at}]')" for at, column in enumerate(varying)}
         if len(varying) == 1:
             cells = {varying[0]: "value"}

@@ -64,7 +64,7 @@ class SqliteStore(Store):
 
     async def write_on(self, connection: object, work: Work[T]) -> T:
         with explained(self.name):
-            result = await borrowed.run(connection, self._path, self.clock_offset, work)
+            result = await borrowed.run_on(connection, self._path, self.clock_offset, work)
         if self._checkpoints.overgrown_size():
             # Only our own commits checkpoint. This one waits for the app's, and may as well fail.
             self.writer.write(lambda tx: tx.take_turn()).add_done_callback(asyncio.Future.exception)
