@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from .admin.doctor import Finding
 from .admin.status import TaskInfo
 from .calls import Call
 from .context import RunningJob, current_job
@@ -32,6 +33,7 @@ __all__ = [
     "Error",
     "Event",
     "Fail",
+    "Finding",
     "InvalidType",
     "InvalidValue",
     "Job",

@@ -122,7 +122,7 @@ class JobsMiddleware:
         service = self.service
         unread = [await receive()]
         try:
-            await service.open(scope.get("app", self.app))
+            await service.open(self._host(scope))
         except Error as error:
             return await send({"type": "lifespan.startup.failed", "message": f"asyncjobs: {error}"})
         self._loop = asyncio.get_running_loop()
@@ -160,6 +160,10 @@ class JobsMiddleware:
             self._loop = None
             await service.close()
 
+    def _host(self, scope: Message) -> object:
+        # Starlette puts itself in the scope, and Quart has middleware wrap one of its methods.
+        return scope.get("app") or getattr(self.app, "__self__", self.app)
+
     async def _open_without_lifespan(self, scope: Message) -> None:
         loop = asyncio.get_running_loop()
         if self._opening is None or self._opening.get_loop() is not loop:
@@ -170,7 +174,7 @@ class JobsMiddleware:
     async def _own(self, scope: Message, opened: asyncio.Future[None]) -> None:
         """Keep the queue open until the loop ends, which cancels this."""
         try:
-            await self.service.open(scope.get("app", self.app))
+            await self.service.open(self._host(scope))
             self.service.start()
             self._loop = asyncio.get_running_loop()
             opened.set_result(None)

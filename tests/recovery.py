@@ -65,6 +65,7 @@ async def claim(jobs, runner=1, count=100):
         runner=runner,
         tasks=terms,
         slots=count,
+        ahead=0,
         pools={},
         credit=count,
         awaited=[],

@@ -52,7 +52,7 @@ class _Wait:
 async def diagnose(session: Session, status: Status) -> list[Finding]:
     """What is wrong with the queue that `status` describes, causes before their effects."""
     alive = [runner for runner in status.runners if runner.alive]
-    ages = await _ages(session, status, {task for one in alive for task in one.report.tasks})
+    ages = await oldest_waits(session, status, {task for one in alive for task in one.report.tasks})
     waits = [
         _Wait(task, ages.get(task.id, 0.0), [one for one in alive if task.id in one.report.tasks])
         for task in status.tasks
@@ -68,7 +68,7 @@ async def diagnose(session: Session, status: Status) -> list[Finding]:
     ]
 
 
-async def _ages(session: Session, status: Status, attended: Set[int]) -> dict[int, float]:
+async def oldest_waits(session: Session, status: Status, attended: Set[int]) -> dict[int, float]:
     """For how many seconds each task's oldest queued job has been ready."""
     read = session.store.read
     backlogged = {task.id for task in status.tasks if task.counts["queued"]}

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from ..model import to_datetime
 from ..session import Session
-from ..store import backlog
+from .doctor import oldest_waits
 from .status import Status, status
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -25,11 +24,8 @@ class Reading:
 
 async def read(session: Session) -> Reading:
     found = await status(session)
-    ages = dict.fromkeys((task.id for task in found.tasks), 0.0)
-    for head in await session.store.read(backlog.heads, list(ages)):
-        age = (found.now - to_datetime(head.ready_since)).total_seconds()
-        ages[head.task] = max(age, ages[head.task])
-    return Reading(found, ages)
+    ids = {task.id for task in found.tasks}
+    return Reading(found, dict.fromkeys(ids, 0.0) | await oldest_waits(session, found, ids))
 
 
 def exposition(reading: Reading) -> str:

@@ -22,7 +22,7 @@ from ..sets import WaitFor
 from .alarm import Alarm
 from .credit import Grant
 from .pacing import Pacer
-from .threads import in_thread
+from .threads import LeftBehind, in_thread
 
 logger = logging.getLogger("asyncjobs")
 
@@ -34,6 +34,7 @@ class Supervisor(Protocol):
     session: Session
     pacer: Pacer
     deadlines: Alarm
+    closed: bool
 
     @property
     def loop_is_ending(self) -> bool: ...
@@ -48,6 +49,7 @@ class Attempt:
         "_task",
         "_timed_out",
         "began",
+        "created",
         "deadline",
         "definition",
         "exception",
@@ -62,13 +64,19 @@ class Attempt:
     seconds: float
 
     def __init__(
-        self, supervisor: Supervisor, row: JobRow, grant: Grant | None, free_steps: int
+        self,
+        supervisor: Supervisor,
+        definition: Definition,
+        row: JobRow,
+        grant: Grant | None,
+        free_steps: int,
     ) -> None:
         session = supervisor.session
         self._supervisor = supervisor
         self.row = row
         self.grant = grant
-        self.definition: Definition = session.definitions[row.task]
+        self.definition = definition
+        self.created = monotonic()
         self.job = RunningJob(session, row)
         self.began: float | None = None
         self.deadline = math.inf
@@ -111,6 +119,9 @@ class Attempt:
         running_job.set(self.job)
         try:
             result = await self._supervisor.pacer.drive(self._execute(), free_steps)
+        except LeftBehind:
+            # It keeps its slot, so that its runner looks alive for as long as the process is.
+            pass
         except BaseException as error:
             # Caught in the job's own task, since SystemExit anywhere above it would end the loop.
             if self._task is not None:
@@ -146,7 +157,8 @@ class Attempt:
         args, kwargs = definition.signature.decode_call(self.row.arguments)
         if not definition.threaded:
             return await definition.function(*args, **kwargs)
-        value = await in_thread(partial(definition.function, *args, **kwargs))
+        call = partial(definition.function, *args, **kwargs)
+        value = await in_thread(call, lambda: self._supervisor.closed)
         # A plain decorator around an `async def` has only made the coroutine so far.
         return await value if inspect.isawaitable(value) else value
 

@@ -1,10 +1,9 @@
 """The runner's main loop: board each commit with outcomes and a demand, start what it gives."""
 
 import asyncio
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import repeat
 from time import monotonic
 
 from ..model import SECOND, Ending, JobRow, Outcome, micros
@@ -44,7 +43,7 @@ class Dispatcher:
         self._runner = runner
         self._policy = policy
         self.credit = credit
-        self.slots = Slots(session, self._attempt_ended)
+        self.slots = Slots(session, self._attempt_ended, self._refund)
         self.due = False
         self.claiming = False
         # Whether the last claim took all that it could.
@@ -54,14 +53,13 @@ class Dispatcher:
         self.on_recorded: Callable[[Sequence[Attempt]], None] | None = None
         self.trouble = Trouble("claiming and recording jobs")
         self.doubtful_until = 0.0
-        # Jobs that the store may think are ours, and jobs that it took while their code still runs.
-        self.strays: list[JobRow] = []
-        self.revoked: set[int] = set()
+        self._unstarted: list[JobRow] = []
         self._look = False
         self._paused = False
         self._ended: list[Attempt] = []
         self._in_flight: tuple[list[Attempt], Demand | None] | None = None
         self._owed_at_boarding = 0
+        self._boarded_at = 0.0
         self._overdue: int | None = None
         self._terms: dict[int, Terms] = {}
         self._terms_for_definitions = 0
@@ -72,16 +70,18 @@ class Dispatcher:
         if self._paused or not (self._look or self._ended):
             return None
         ended, self._ended, self._look = self._ended, [], False
-        reports = [attempt.outcome for attempt in ended] + self._take_strays(ended)
-        demand = self._demand()
+        reports = [attempt.outcome for attempt in ended] + self._take_unstarted(ended)
+        demand = self._demand(ended)
         if not reports and demand is None:
             return None
         self._in_flight, self._owed_at_boarding = (ended, demand), self.slots.owed
+        self._boarded_at = monotonic()
         return partial(_exchange, runner=self._runner, reports=reports, demand=demand)
 
     def committed(self, claim: Claim | None) -> None:
         recorded, demand = self._land()
         self.trouble.succeeded()
+        self.slots.reserve.commit_time = monotonic() - self._boarded_at
         if self.credit.lapses:
             for attempt in recorded:
                 attempt.release_page()
@@ -107,7 +107,7 @@ class Dispatcher:
     @property
     def settled(self) -> bool:
         """Whether every job that it claimed has ended and is recorded."""
-        return not (self.slots.attempts or self._ended or self._in_flight)
+        return not (self.slots.attempts or self._ended or self._unstarted or self._in_flight)
 
     @property
     def terms(self) -> dict[int, Terms]:
@@ -132,10 +132,15 @@ class Dispatcher:
         self._look = True
         self._alarm.ring_in(_UNHURRIED)
 
-    def revoke(self, attempt: Attempt) -> None:
-        """Stop an attempt whose job the store has taken, and keep off that job until it has."""
-        self.revoked.add(attempt.row.id)
-        attempt.stop(Ending.LOST, "it was taken from this runner")
+    def hand_back(self, rows: Iterable[JobRow]) -> None:
+        """Return claimed jobs to the queue, except any that turn out to have been started."""
+        self._unstarted += rows
+        self.look()
+
+    def stop_claiming(self) -> None:
+        self.claiming = False
+        self.credit.stop_waiting()
+        self.slots.reserve.empty()
 
     def close(self) -> None:
         self._paused = True
@@ -145,9 +150,11 @@ class Dispatcher:
         for attempt in (*self._ended, *self.slots.attempts.values()):
             attempt.release_page()
 
-    def _demand(self) -> Demand | None:
+    def _demand(self, ended: Sequence[Attempt]) -> Demand | None:
         session, slots, policy = self._session, self.slots, self._policy
-        if not self.claiming or slots.free <= 0:
+        # A waiting page's jobs start at once or not at all.
+        ahead = 0 if self.credit.grants else slots.reserve.room(ended)
+        if not self.claiming or slots.free + ahead <= 0:
             return None
         credit = self.credit.offer()
         awaited = session.results.waiters.keys() if policy.behind_pages else set()
@@ -159,23 +166,25 @@ class Dispatcher:
             runner=self._runner,
             tasks=self.terms,
             slots=slots.free,
+            ahead=ahead,
             pools=slots.pools,
             credit=credit,
             awaited=list(awaited) if self.credit.lapses else [],
             max_wait=micros(policy.max_wait or 0) if may_be_overdue else None,
-            held=[*held, *self.revoked],
+            held=[*held, *slots.revoked],
             takes_suspect=slots.takes_suspect,
         )
 
     def _start(self, claim: Claim, demand: Demand) -> None:
-        slots, credit = self.slots, self.credit
-        if slots.attempts:
-            claim = self._without_jobs_still_running(claim)
-        slots.start(claim.on_credit, credit.spend(len(claim.on_credit)), demand.tasks)
-        slots.start(claim.awaited + claim.overdue, repeat(None), demand.tasks)
+        slots, credit, unpaid = self.slots, self.credit, claim.awaited + claim.overdue
+        if not self.claiming:
+            self.hand_back(unpaid + claim.on_credit)
+            return
+        slots.start(unpaid)
+        slots.start(claim.on_credit, credit.spend(len(claim.on_credit)))
         if claim.overdue:
             self._overdue = claim.overdue[0].id
-        claimed = len(claim.on_credit) + len(claim.awaited) + len(claim.overdue)
+        claimed = len(unpaid) + len(claim.on_credit)
         more = claim.more or (claim.look_again_in is not None and claim.look_again_in <= 0)
         self.drained = not more and claimed < demand.slots and len(claim.on_credit) < demand.credit
         if more or (claim.limited and claimed):
@@ -188,25 +197,9 @@ class Dispatcher:
         if claim.look_again_in is not None:
             # Never for long, since timers do not follow a clock that is set.
             self._alarm.ring_in(min(claim.look_again_in / SECOND, _LONGEST_PAUSE))
-        if not self.claiming:
-            for row in (*claim.on_credit, *claim.awaited, *claim.overdue):
-                slots.attempts[row.id].stop(Ending.UNSTARTED)
-
-    def _without_jobs_still_running(self, claim: Claim) -> Claim:
-        """A job may be taken from this runner and claimed by it again before it has noticed."""
-        running = self.slots.attempts
-        for rows in (claim.on_credit, claim.awaited, claim.overdue):
-            for row in [row for row in rows if row.id in running]:
-                rows.remove(row)
-                self.revoke(running[row.id])
-                self.strays.append(row)
-                claim = claim._replace(more=True)
-        return claim
 
     def _attempt_ended(self, attempt: Attempt) -> None:
         self._ended.append(attempt)
-        if self.revoked:
-            self.revoked.discard(attempt.row.id)
         if self._paused:
             attempt.release_page()
         elif self.slots.pacer.line and attempt.grant is None:
@@ -216,15 +209,17 @@ class Dispatcher:
         elif not self.due:
             self._hurry()
 
-    def _take_strays(self, ended: Sequence[Attempt]) -> list[Outcome]:
-        """Hand back what was claimed but not started, as by a commit whose answer never came."""
-        if not self.strays:
+    def _refund(self, rows: list[JobRow]) -> None:
+        self.credit.jobs += len(rows)
+        self.hand_back(rows)
+
+    def _take_unstarted(self, ended: Sequence[Attempt]) -> list[Outcome]:
+        if not self._unstarted:
             return []
-        known = {(each.row.id, each.row.claim) for each in (*self.slots.attempts.values(), *ended)}
-        strays, self.strays = self.strays, []
-        return [
-            Outcome(row, Ending.UNSTARTED) for row in strays if (row.id, row.claim) not in known
-        ]
+        started = self.slots.claims | {(each.row.id, each.row.claim) for each in ended}
+        rows = {(row.id, row.claim): row for row in self._unstarted}
+        self._unstarted = []
+        return [Outcome(rows[claim], Ending.UNSTARTED) for claim in rows.keys() - started]
 
     def _land(self) -> tuple[list[Attempt], Demand | None]:
         landed, self._in_flight = self._in_flight or ([], None), None

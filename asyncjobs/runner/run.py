@@ -83,30 +83,25 @@ async def run(
     dispatcher = runner.dispatcher
     count = dispatcher.on_recorded = _Count(on_attempt)
     reached = "time-limit"
+
+    def nothing_to_start() -> bool:
+        if not credit.jobs:
+            return not dispatcher.slots.reserve.jobs
+        return not wait and dispatcher.drained and dispatcher.settled
+
+    def nothing_to_wait_for() -> bool:
+        # When the store is away, `stop` bounds the wait for it.
+        return dispatcher.settled or bool(dispatcher.trouble.failures and not dispatcher.slots.attempts)
+
     try:
         await runner.start()
         with suppress(TimeoutError):
-            async with asyncio.timeout(
-                None if max_time is None else began + max_time - monotonic()
-            ):
-                await runner.until(
-                    lambda: (
-                        not credit.jobs
-                        or count.error is not None
-                        or (not wait and dispatcher.drained and dispatcher.settled)
-                    )
-                )
+            async with asyncio.timeout(None if max_time is None else began + max_time - monotonic()):
+                await runner.until(lambda: count.error is not None or nothing_to_start())
                 reached = "none-ready" if credit.jobs else "job-limit"
-        if count.error is not None:
-            raise count.error
         runner.stop_claiming()
-        # When the store is away, `stop` bounds the wait for it.
-        await runner.until(
-            lambda: (
-                dispatcher.settled
-                or (dispatcher.trouble.failures > 0 and not dispatcher.slots.attempts)
-            )
-        )
+        if count.error is None:
+            await runner.until(nothing_to_wait_for)
     finally:
         await runner.stop()
     if count.error is not None:

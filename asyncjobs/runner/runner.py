@@ -102,8 +102,7 @@ class Runner:
 
     def stop_claiming(self) -> None:
         self.upkeep.winding_down = True
-        self.dispatcher.claiming = False
-        self.dispatcher.credit.stop_waiting()
+        self.dispatcher.stop_claiming()
 
     async def until(self, condition: Callable[[], bool]) -> None:
         """Wait for something that a commit brings about."""
@@ -205,10 +204,10 @@ class Runner:
         if self._joining is not None:
             self._joining.cancel()
         if is_cut_off:
-            cause = "the database cannot hear it, so it cancels its jobs before others take them"
-            self._trouble.failed(StoreError(cause))
-            self.dispatcher.credit.stop_waiting()
-            self.dispatcher.claiming = False
+            logger.error("the database cannot hear this runner, so it cancels its jobs")
+            # Counted, so that pages wait for no job until it has registered again.
+            self._trouble.failures += 1
+            self.dispatcher.stop_claiming()
             for attempt in self.dispatcher.slots.attempts.values():
                 attempt.stop(Ending.LOST, "its runner was cut off from the database")
         else:

@@ -1,4 +1,4 @@
-"""Calling a plain function in a thread, which cannot be stopped and so is never left behind."""
+"""Calling a plain function in a thread, which cannot be stopped."""
 
 import asyncio
 import threading
@@ -6,7 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 
-async def in_thread(function: Callable[[], Any]) -> Any:
+class LeftBehind(BaseException):
+    """The thread goes on, but its runner has given up and the event loop is ending."""
+
+
+async def in_thread(function: Callable[[], Any], given_up: Callable[[], bool]) -> Any:
     """Call `function` in a thread. A cancellation is raised only once it has really returned."""
     # Not at the top, since commands and programs without such tasks need not wait for it.
     import anyio.to_thread
@@ -29,7 +33,7 @@ async def in_thread(function: Callable[[], Any]) -> Any:
     # Not anyio's default limiter, which the host app shares. The runner bounds its own threads,
     # so that a hung one can give up its place.
     call = asyncio.ensure_future(
-        anyio.to_thread.run_sync(guarded, limiter=anyio.CapacityLimiter(1))
+        anyio.to_thread.run_sync(guarded, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
     )
     # A loop that ends cancels `call` too, and then only the lock tells whether the thread goes on.
     while not call.done() or not going.acquire(blocking=False):
@@ -37,6 +41,8 @@ async def in_thread(function: Callable[[], Any]) -> Any:
             await (asyncio.sleep(0.01) if call.done() else asyncio.wait([call]))
         except asyncio.CancelledError as error:
             cancellation = error
+        if call.cancelled() and going.locked() and given_up():
+            raise LeftBehind
     call.result()
     if raised := cancellation or failure:
         raise raised

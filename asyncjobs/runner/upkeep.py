@@ -124,14 +124,14 @@ class Upkeep:
             if dispatcher.slots.attempts.get(attempt.row.id) is not attempt:
                 continue
             if stored is None:
-                dispatcher.revoke(attempt)
+                dispatcher.slots.revoke(attempt)
             elif stored.awaits == ITS_CANCELLATION:
                 attempt.stop(Ending.CANCELLED)
             elif attempt.job.progress not in (None, stored.progress):
                 progress[stored] = attempt.job.progress
         if doubtful and held:
-            dispatcher.strays += held.values()
-            dispatcher.look()
+            # A commit whose answer never came may have claimed them.
+            dispatcher.hand_back(held.values())
         if progress:
             await store.write(outcomes.save, runner, "progress", list(progress.items()))
 

@@ -40,6 +40,8 @@ class Demand(NamedTuple):
     runner: int
     tasks: Mapping[int, Terms]
     slots: int
+    # So many more may wait a moment for a slot, if they draw on nothing else and were never lost.
+    ahead: int
     # What is left of each allowance that `Terms.pools` names.
     pools: Mapping[str, int]
     credit: int
@@ -119,7 +121,7 @@ class _Picker:
         return taken
 
     def first(self, count: int) -> Operation[list[JobRow]]:
-        return self._claim(count, None)
+        return self._claim(count, None, ahead=self._demand.ahead)
 
     def overdue(self) -> Operation[tuple[list[JobRow], int | None]]:
         """One job that has waited too long, or else when one will have."""
@@ -150,9 +152,14 @@ class _Picker:
         )
 
     def _claim(
-        self, count: int, search: str | None, only: int | None = None, **parameters: Any
+        self,
+        count: int,
+        search: str | None,
+        only: int | None = None,
+        ahead: int = 0,
+        **parameters: Any,
     ) -> Operation[list[JobRow]]:
-        count = min(count, self._slots)
+        count = min(count, self._slots + ahead)
         if count <= 0:
             return []
         now, runner = self._tx.now, self._demand.runner
@@ -189,8 +196,10 @@ class _Picker:
         room = self.room
         for job in candidates:
             draws_on, key = self._draws_on[job.task], job.unique_key
-            suspect = job.losses >= SUSPECT_LOSSES
-            if draws_on or key or suspect:
+            if draws_on or key or job.losses:
+                if len(taken) >= self._slots and (draws_on or job.losses):
+                    break
+                suspect = job.losses >= SUSPECT_LOSSES
                 if (
                     any(room[name] <= 0 for name in draws_on)
                     or (job.task, key) in keys
