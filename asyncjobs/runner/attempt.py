@@ -12,6 +12,7 @@ from time import monotonic
 from typing import Any, Protocol
 
 from .. import options, transitions
+from ..alarm import Alarm
 from ..context import RunningJob
 from ..definition import Definition, default_backoff
 from ..errors import Error, Fail, NotStorable, Snooze
@@ -19,7 +20,6 @@ from ..job import running_job
 from ..model import Ending, JobRow, Outcome, micros
 from ..session import Session
 from ..sets import WaitFor
-from .alarm import Alarm
 from .credit import Grant
 from .pacing import Pacer
 from .threads import LeftBehind, in_thread

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 
+from ..alarm import Alarm
 from ..model import SECOND, Ending, JobRow, Outcome, micros
 from ..session import Session
 from ..store import claiming, outcomes
 from ..store.claiming import Claim, Demand
 from ..store.limits import Terms
 from ..store.sql import Operation, Transaction, Work
-from .alarm import Alarm
 from .attempt import Attempt
 from .credit import Credit
 from .slots import Slots, terms_for

@@ -1,13 +1,14 @@
 """Pages go first: jobs start and resume in short slices, while nothing else wants the loop."""
 
 import asyncio
-import time
 import types
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context
 from time import perf_counter
 from typing import Any, TypeVar
+
+from ..lending import NOTICEABLE, threads_are_busy
 
 T = TypeVar("T")
 
@@ -18,7 +19,6 @@ LONGEST_DEFERRAL = 0.004
 BLOCKING = 0.25
 # A request takes three passes of the loop to get from its socket to its answer.
 _QUIET_PASSES = 4
-_NOTICEABLE = 15e-6
 
 
 class Pacer:
@@ -99,24 +99,13 @@ class Pacer:
         while quiet <= _QUIET_PASSES and now - began < LONGEST_DEFERRAL:
             before = now
             if quiet == _QUIET_PASSES - 1:
-                busy = _threads_are_busy()
+                busy = threads_are_busy()
                 now = perf_counter()
             else:
                 await asyncio.sleep(0)
                 now = perf_counter()
                 self._empty_pass = min(self._empty_pass, now - before)
-                busy = now - before > 3 * self._empty_pass + _NOTICEABLE
+                busy = now - before > 3 * self._empty_pass + NOTICEABLE
             quiet = 0 if busy else quiet + 1
         self.saturated = quiet <= _QUIET_PASSES
         return min(now - began, BLOCKING) if self.saturated else 0.0
-
-
-def _threads_are_busy() -> bool:
-    """Let go of the interpreter's lock for a moment, and see whether another thread used it.
-
-    A loop that never blocks takes the lock back before any thread can wake, which would starve
-    the store's thread and the app's own.
-    """
-    before = time.process_time() - time.thread_time()
-    time.sleep(1e-6)
-    return time.process_time() - time.thread_time() - before > _NOTICEABLE

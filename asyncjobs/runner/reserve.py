@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from time import monotonic
 
+from ..alarm import Alarm
 from ..model import JobRow
-from .alarm import Alarm
 from .attempt import Attempt
 
 # A job that has not started by then is given back, since another runner may have room.

@@ -91,12 +91,16 @@ async def run(
 
     def nothing_to_wait_for() -> bool:
         # When the store is away, `stop` bounds the wait for it.
-        return dispatcher.settled or bool(dispatcher.trouble.failures and not dispatcher.slots.attempts)
+        return dispatcher.settled or bool(
+            dispatcher.trouble.failures and not dispatcher.slots.attempts
+        )
 
     try:
         await runner.start()
         with suppress(TimeoutError):
-            async with asyncio.timeout(None if max_time is None else began + max_time - monotonic()):
+            async with asyncio.timeout(
+                None if max_time is None else began + max_time - monotonic()
+            ):
                 await runner.until(lambda: count.error is not None or nothing_to_start())
                 reached = "none-ready" if credit.jobs else "job-limit"
         runner.stop_claiming()

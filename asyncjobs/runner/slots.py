@@ -6,13 +6,13 @@ from contextvars import Context
 from itertools import repeat
 from time import monotonic
 
+from ..alarm import Alarm
 from ..definition import Definition
 from ..job import running_job
 from ..model import Ending, JobRow
 from ..session import Session
 from ..store.limits import Terms
 from ..transitions import SUSPECT_LOSSES
-from .alarm import Alarm
 from .attempt import Attempt
 from .credit import Grant
 from .pacing import Pacer

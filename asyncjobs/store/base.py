@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Concatenate, ParamSpec
 
 from ..errors import StoreError
+from ..lending import Lender
 from ..model import RunnerRow
 from .sql import Operation, T, Transaction, Work
 from .writer import Writer
@@ -27,7 +28,8 @@ class Store(ABC):
     secret: str
 
     def __init__(self) -> None:
-        self.writer = Writer(self._commit, self._after_commit)
+        self._lender = Lender()
+        self.writer = Writer(lambda work: self._lender.wait(self._commit(work)), self._after_commit)
         # Added to the clock, so that tests can move time.
         self.clock_offset = 0
         # Called when any process may have changed something, a little later and merged.
@@ -43,7 +45,7 @@ class Store(ABC):
         **kwargs: P.kwargs,
     ) -> Awaitable[T]:
         """Run an operation on one snapshot, beside the writer and without holding it up."""
-        return self._read(lambda tx: operation(tx, *args, **kwargs))
+        return self._lender.wait(self._read(lambda tx: operation(tx, *args, **kwargs)))
 
     def write(
         self,

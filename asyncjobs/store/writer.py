@@ -1,12 +1,14 @@
 """Group commit: everything that waits to be written goes into one transaction.
 
-There is no timer. A lone caller is served at once, and batches form while a commit is in flight.
+There is no timer. A lone caller is served at once, and batches form while a commit is in flight
+and while the loop works through what that commit set going.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context
 from functools import partial
+from time import perf_counter
 from typing import Any, NamedTuple, Protocol
 
 from ..errors import StoreError
@@ -15,6 +17,10 @@ from . import enqueueing
 from .sql import Operation, T, Transaction, Work
 
 Commit = Callable[[Work[Any]], Awaitable[Any]]
+
+# A pass of the loop that takes this long did some work, which may well lead to a write.
+_BUSY_PASS = 40e-6
+_LONGEST_GATHERING = 0.003
 
 
 class Rider(Protocol):
@@ -88,7 +94,7 @@ class Writer:
                 await self._commit_batch(*self._take_batch())
                 # Callers hear first. They note which jobs their pages hold back before any rider
                 # can claim those, and what they write next joins the next batch.
-                await asyncio.sleep(0)
+                await _let_the_loop_catch_up()
         finally:
             self._task = None
 
@@ -123,6 +129,17 @@ class Writer:
         for item, result in zip(together, results, strict=True):
             item.committed(result)
         self._on_commit()
+
+
+async def _let_the_loop_catch_up() -> None:
+    """Yield while the loop has work in hand, which is what fills the next batch."""
+    began = now = perf_counter()
+    while now - began < _LONGEST_GATHERING:
+        before = now
+        await asyncio.sleep(0)
+        now = perf_counter()
+        if now - before < _BUSY_PASS:
+            return
 
 
 def _in_order(items: Sequence[_Item], tx: Transaction) -> Operation[list[Any]]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
 from contextvars import Context
+from functools import partial
 from typing import Any, Unpack, cast
 
 from aiohttp import web
@@ -35,7 +36,14 @@ def setup(app: web.Application, jobs: JobQueue, **options: Unpack[settings.WebOp
     if SERVICE in app:
         raise UsageError("setup() was called twice for this app, which has one queue")
     adapter = Adapter(app, Service(jobs, settings.check("setup()", options)))
-    if adapter.service.settings.run_rate != 0:
+    if adapter.service.settings.run_rate == 0:
+        return
+    if adapter.service.settings.mode == "loop":
+        # This mode need only see each page begin. Around the router that costs a fraction of what
+        # aiohttp spends on an app's first middleware.
+        router: Any = app.router
+        router.resolve = partial(adapter.middleware, handler=router.resolve)
+    else:
         app.middlewares.insert(0, adapter.middleware)
 
 
