@@ -109,7 +109,9 @@ async def test_a_result_that_cannot_be_stored_fails_with_no_retry(jobs):
     assert "result" in job.error
 
 
-@pytest.mark.parametrize("error", [SystemExit(3), MemoryError(), asyncio.CancelledError()], ids=repr)
+@pytest.mark.parametrize(
+    "error", [SystemExit(3), MemoryError(), asyncio.CancelledError()], ids=repr
+)
 async def test_what_would_end_a_loop_only_fails_the_attempt(jobs, error):
     @jobs.task(max_attempts=2, backoff=0)
     async def fatal():

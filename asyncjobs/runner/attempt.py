@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextvars import Context
 from functools import partial
 from time import monotonic
+from types import TracebackType
 from typing import Any, Protocol
 
 from .. import options, transitions
@@ -189,7 +190,7 @@ class Attempt:
         return self._failure(error, Ending.FAILED if isinstance(error, Fail) else Ending.ERROR)
 
     def _failure(self, error: BaseException, ending: Ending) -> Outcome:
-        self.exception = error
+        self.exception = error = error.with_traceback(_from_users_code(error.__traceback__))
         details = traceback.TracebackException.from_exception(error, compact=True)
         summary = str(details)
         if not isinstance(error, Fail) or not summary:
@@ -221,3 +222,10 @@ class Attempt:
         self.outcome = outcome
         self.seconds = 0.0 if self.began is None else monotonic() - self.began
         self._supervisor.ended(self)
+
+
+def _from_users_code(frames: TracebackType | None) -> TracebackType | None:
+    """Without the runner's own frames, which say nothing and take most of the time to format."""
+    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__package__") == __package__:
+        frames = frames.tb_next
+    return frames

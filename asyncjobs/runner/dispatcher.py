@@ -19,7 +19,7 @@ from .slots import Slots, terms_for
 from .trouble import Trouble
 
 # What can wait for the next commit waits at most this long before it causes one.
-_UNHURRIED = 0.025
+_UNHURRIED = 0.05
 _LONGEST_PAUSE = 1.0
 # How long after a failed commit the store may still turn out to hold its claims.
 _DOUBT = 60.0

@@ -10,7 +10,7 @@ from .attempt import Attempt
 
 # A job that has not started by then is given back, since another runner may have room.
 LONGEST_WAIT = 0.1
-_MOST_PER_SLOT = 8
+_MOST_PER_SLOT = 12
 # So many commits' worth of jobs, which makes a commit's own cost a small part of the whole.
 _COMMITS = 4
 

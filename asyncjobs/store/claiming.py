@@ -40,7 +40,7 @@ class Demand(NamedTuple):
     runner: int
     tasks: Mapping[int, Terms]
     slots: int
-    # So many more may wait a moment for a slot, if they draw on nothing else and were never lost.
+    # So many more may wait a moment for a slot, if they are small, unlimited and were never lost.
     ahead: int
     # What is left of each allowance that `Terms.pools` names.
     pools: Mapping[str, int]
@@ -196,8 +196,9 @@ class _Picker:
         room = self.room
         for job in candidates:
             draws_on, key = self._draws_on[job.task], job.unique_key
-            if draws_on or key or job.losses:
-                if len(taken) >= self._slots and (draws_on or job.losses):
+            needs_slot = draws_on or job.losses or not job.arguments
+            if needs_slot or key:
+                if needs_slot and len(taken) >= self._slots:
                     break
                 suspect = job.losses >= SUSPECT_LOSSES
                 if (
