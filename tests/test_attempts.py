@@ -17,21 +17,32 @@ async def test_a_failing_job_is_retried_until_its_attempts_are_used(jobs, caplog
     @jobs.task(max_attempts=3, backoff=0)
     async def flaky(password):
         seen.append(asyncjobs.current_job().attempt)
-        raise ValueError("no \0 luck \ud800")
+        raise ValueError("no luck")
 
     job = await flaky.enqueue("hunter" + "2")
     report = await jobs.run()
     job = await jobs.get(job.id)
-    assert (seen, job.state, job.error) == ([1, 2, 3], "failed", "ValueError: no \0 luck \ud800")
+    assert (seen, job.state, job.error) == ([1, 2, 3], "failed", "ValueError: no luck")
     assert [(event.attempt, event.outcome) for event in job.history] == [(n, "error") for n in seen]
     assert "in flaky" in job.history[0].traceback
     assert (report.attempts, report.done, report.failed) == (3, 0, 1)
     assert [record.levelname for record in caplog.records] == ["WARNING", "WARNING", "ERROR"]
     assert all(record.exc_info for record in caplog.records)
     assert "hunter2" not in caplog.text
-    caplog.clear()
     with pytest.raises(asyncjobs.JobFailed, match="luck"):
         await job.result()
+
+
+async def test_any_text_of_an_error_is_stored(jobs, caplog):
+    caplog.set_level(logging.CRITICAL)
+
+    @jobs.task
+    async def odd():
+        raise asyncjobs.Fail("\0 é \ud800" + "x" * 10**6)
+
+    job = await odd.enqueue()
+    await jobs.run()
+    assert (await jobs.get(job.id)).error == ("\0 é \ud800" + "x" * 10**6)[:2000]
 
 
 async def test_a_retry_waits_for_its_backoff_and_success_clears_the_error(jobs):

@@ -1,7 +1,6 @@
 """The manual's examples run, its commands parse, and its links lead somewhere."""
 
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path

@@ -95,16 +95,15 @@ async def test_a_running_thread_is_waited_for_and_never_handed_back(jobs, tasks,
 
 
 @on_sqlite
-async def test_a_thread_keeps_its_job_after_a_second_signal_too(jobs, tasks, spawn):
+async def test_a_second_signal_does_not_wait_for_a_thread_and_loses_nothing(jobs, tasks, spawn):
     job, process = await caught_running(spawn, jobs, tasks, tasks.thread, "web", grace=100)
-    for _ in range(2):
-        process.terminate()
-        await is_winding_down(jobs, tasks)
-    assert (await jobs.reenable()).changed == ()
-    tasks.release("job")
+    process.terminate()
+    await is_winding_down(jobs, tasks)
+    process.terminate()
     await ended(process)
+    tasks.release("job")
     await jobs.run()
-    assert (await jobs.get(job.id)).state == "done"
+    assert outcomes(await jobs.get(job.id)) == ["lost", "done"]
 
 
 def test_a_runner_left_behind_when_its_loop_ends_hands_its_jobs_back(database, tmp_path):
