@@ -1,21 +1,18 @@
 """Why jobs are waiting, from what runners record in the database, so that any process can tell."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from shlex import quote
 
-from ..model import QUEUED, JobFilter, to_datetime
 from ..reenable import Verdict
 from ..session import Session
-from ..store import backlog, inspection
-from .status import RunnerInfo, Status, TaskInfo
+from .status import RunnerInfo, Status, TaskInfo, oldest_waits
 from .wording import amount, span
 
 # A job that has been ready for fewer seconds than this is only waiting for its turn.
 LONG_WAIT = 10.0
-# Three reports missed in a row.
+# A runner that is silent for this many seconds has missed three reports in a row.
 LONG_SILENCE = 18.0
 # A rate that only matched the inflow would never work off the backlog.
 _HEADROOM = 1.25
@@ -66,22 +63,6 @@ async def diagnose(session: Session, status: Status) -> list[Finding]:
         *_unattended([wait for wait in enabled if not wait.takers], alive),
         *_held_up([wait for wait in enabled if wait.seconds >= LONG_WAIT], status),
     ]
-
-
-async def oldest_waits(session: Session, status: Status, attended: Set[int]) -> dict[int, float]:
-    """For how many seconds each task's oldest queued job has been ready."""
-    read = session.store.read
-    backlogged = {task.id for task in status.tasks if task.counts["queued"]}
-    heads = await read(backlog.heads, backlogged) if backlogged else []
-    ready = [(head.ready_since, head.task) for head in heads]
-    # Delayed jobs that fell due have no head until a runner claims, which a full one does not.
-    for task in (backlogged & attended).difference(head.task for head in heads):
-        due = await read(inspection.find, JobFilter(task=task, states=(QUEUED,)), 1, brief=True)
-        ready += [(job.run_at, task) for job in due]
-    return {
-        task: (status.now - to_datetime(since)).total_seconds()
-        for since, task in sorted(ready, reverse=True)
-    }
 
 
 def _misses_its_schedule(task: TaskInfo, status: Status) -> bool:
@@ -210,7 +191,7 @@ def _held_up(waits: Sequence[_Wait], status: Status) -> Iterator[Finding]:
     if crowded:
         yield Finding(
             "busy",
-            f"Every slot of the runners is taken{_mostly(status)}. {_waiting(crowded)}",
+            f"Every slot of the runners is taken{_busiest_task(status)}. {_waiting(crowded)}",
             "Raise JobQueue(concurrency=...), give the slow task a concurrency of its own, or add "
             "a runner with `asyncjobs run --wait`.",
         )
@@ -219,8 +200,8 @@ def _held_up(waits: Sequence[_Wait], status: Status) -> Iterator[Finding]:
     if others:
         yield Finding(
             "backlog",
-            f"The runners are not keeping up{_mostly(status)}. {_waiting(others)} Jobs of a plain "
-            "def also wait for a free thread, and unique jobs for their running twin.",
+            f"The runners are not keeping up{_busiest_task(status)}. {_waiting(others)} Jobs of "
+            "a plain def also wait for a free thread, and unique jobs for their running twin.",
             "Add a runner with `asyncjobs run --wait`, or for plain def tasks raise "
             "JobQueue(threads=...).",
         )
@@ -288,9 +269,9 @@ def _waiting(waits: Sequence[_Wait]) -> str:
     return f"{amount(jobs, 'job')} of {names} {'is' if jobs == 1 else 'are'} waiting{since}."
 
 
-def _mostly(status: Status) -> str:
-    running = +Counter({task.handle: len(task.running) for task in status.tasks})
-    return "".join(f" ({handle} has {jobs} running)" for handle, jobs in running.most_common(1))
+def _busiest_task(status: Status) -> str:
+    task = max(status.tasks, key=lambda task: len(task.running))
+    return f" ({task.handle} has {len(task.running)} running)" if task.running else ""
 
 
 def _run_command(handle: str, option: str = "--wait") -> str:

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from ..session import Session
-from .doctor import oldest_waits
-from .status import Status, status
+from .status import Status, oldest_waits, status
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

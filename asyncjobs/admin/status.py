@@ -1,6 +1,7 @@
 """Tasks and runners as an operator sees them."""
 
 import json
+from collections.abc import Set
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -8,15 +9,17 @@ from ..model import (
     CANCELLED,
     DONE,
     FAILED,
+    QUEUED,
     SECOND,
     STATES,
+    JobFilter,
     JobRow,
     RunnerReport,
     TaskRow,
     to_datetime,
 )
 from ..session import Session
-from ..store import inspection, stuck, tallies
+from ..store import backlog, inspection, stuck, tallies
 from ..store.sql import Operation, Transaction
 from ..store.stuck import Census
 
@@ -100,6 +103,25 @@ async def status(session: Session) -> Status:
         for task in census.tasks.values()
     ]
     return Status(to_datetime(census.now), tasks, list(runners.values()))
+
+
+async def oldest_waits(session: Session, status: Status, attended: Set[int]) -> dict[int, float]:
+    """For how many seconds each task's oldest queued job has been ready.
+
+    Delayed jobs that fell due count only for the `attended` tasks, since finding them is slower.
+    """
+    read = session.store.read
+    backlogged = {task.id for task in status.tasks if task.counts["queued"]}
+    heads = await read(backlog.heads, backlogged) if backlogged else []
+    ready = [(head.ready_since, head.task) for head in heads]
+    # Such a job is stored as delayed until the next claim, and a full runner makes no claim.
+    for task in (backlogged & attended).difference(head.task for head in heads):
+        due = await read(inspection.find, JobFilter(task=task, states=(QUEUED,)), 1, brief=True)
+        ready += [(job.run_at, task) for job in due]
+    return {
+        task: (status.now - to_datetime(since)).total_seconds()
+        for since, task in sorted(ready, reverse=True)
+    }
 
 
 def _counted(

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from ..errors import Error
-from . import parser, terminal
+from . import log, parser, terminal
 
 __all__ = ["main"]
 
@@ -16,7 +16,7 @@ __all__ = ["main"]
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status: 0 fine, 1 trouble found, 2 wrong use."""
     try:
-        with terminal.set_up():
+        with terminal.set_up(), log.set_up():
             args = parser.parse(sys.argv[1:] if argv is None else argv)
             # Imported only now, since some commands need aiohttp, which is slow to import.
             command = getattr(import_module(f".{args.module}", __name__), args.command)

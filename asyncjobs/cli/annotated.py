@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import inspect
 import typing
 from collections import abc
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from types import NoneType, SimpleNamespace, UnionType
 from typing import Any
 from uuid import UUID
 
-from ..codec.classes import signature_of
+from ..codec.classes import globals_of, signature_of
 from ..codec.shapes import is_model
 from ..errors import InvalidValue
 from ..options import expected
@@ -43,11 +42,10 @@ _COLLECTIONS = {list: list, tuple: tuple, set: set, frozenset: frozenset, abc.Se
 def hints_of(function: Callable[..., Any]) -> dict[str, Any]:
     """The annotations of single parameters, without those that only a type checker can read."""
     hints = {}
-    namespace = getattr(inspect.unwrap(function), "__globals__", None) or vars(
-        inspect.getmodule(function) or typing
-    )
+    namespace = globals_of(function)
     for name, parameter in signature_of(function).parameters.items():
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            # One at a time, since `get_type_hints` gives nothing if any of them fails.
             alone = SimpleNamespace(__annotations__={name: parameter.annotation})
             with suppress(NameError, AttributeError, SyntaxError, TypeError):
                 hints.update(typing.get_type_hints(alone, namespace))
@@ -104,7 +102,7 @@ def _fit_one(value: Any, hint: Any, name: str) -> Any:
     if kind in (dict, abc.Mapping):
         of_keys, of_items = inner or (None, None)
         return {
-            _key(key, of_keys, name): fit(item, of_items, f"{name}[{key!r}]")
+            fit(key, of_keys, f"a key of {name}"): fit(item, of_items, f"{name}[{key!r}]")
             for key, item in _object(value, name).items()
         }
     if issubclass(kind, enum.Enum) and not isinstance(value, kind):
@@ -133,14 +131,6 @@ def _object(value: Any, name: str) -> dict[Any, Any]:
     if not isinstance(value, dict):
         raise InvalidValue(expected(name, "an object in {braces}", value))
     return value
-
-
-def _key(key: Any, hint: Any, name: str) -> Any:
-    # JSON's keys are always text.
-    if hint is int:
-        with suppress(ValueError):
-            return int(key)
-    return fit(key, hint, f"a key of {name}")
 
 
 def _member(value: Any, kind: type[enum.Enum], name: str) -> enum.Enum:

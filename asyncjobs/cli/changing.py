@@ -11,7 +11,7 @@ from ..errors import JobNotFound, UsageError
 from ..job import find
 from ..model import STATES, JobFilter
 from . import terminal
-from .showing import counts_of, total
+from .counts import counts_of, total
 from .target import Target, each_or_all, opened
 
 

@@ -31,7 +31,7 @@ async def enqueue(args: Namespace) -> int:
         arguments = _arguments(target.session.registry.definitions[handle], args.arguments)
         job = await target.jobs.enqueue(handle, arguments, **using)
         terminal.say(str(job.id))
-        if (await target.session.tasks())[target.session.ids[handle]].disabled:
+        if (await target.stored(handle)).disabled:
             terminal.note(f"{handle} is disabled, so the job waits until `asyncjobs enable`.")
     return 0
 
@@ -46,6 +46,7 @@ def _arguments(definition: Definition, words: Sequence[str]) -> dict[str, Any]:
     else:
         named = _json_object(" ".join(words))
     signature = definition.signature
+    # Refuses unknown and missing names, before any value is converted.
     signature.encode_named(named)
     if TAG_OPENING in (text := json.dumps(named)):
         try:

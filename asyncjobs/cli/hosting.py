@@ -12,7 +12,8 @@ from ..asgi import JobsMiddleware, Message
 from ..errors import UsageError
 from ..web.aiohttp_adapter import SERVICE
 from ..web.service import Service
-from .target import Target, app_code
+from .loading import app_code
+from .target import Target
 
 # Where ASGI middleware and frameworks keep the app that they wrap.
 _INNER_APPS = ("app", "asgi_app", "application", "_app")
@@ -78,6 +79,7 @@ async def _asgi_lifetime(app: Any) -> AsyncIterator[None]:
         events.put_nowait({"type": f"lifespan.{phase}"})
         answer = asyncio.ensure_future(answers.get())
         await asyncio.wait([answer, lifespan], return_when=asyncio.FIRST_COMPLETED)
+        # Cancelling succeeds only if the app ended without an answer.
         message = {} if answer.cancel() else answer.result()
         if message.get("type") == f"lifespan.{phase}.complete":
             return

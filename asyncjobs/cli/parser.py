@@ -79,7 +79,7 @@ class _Commands:
             epilog="example:" + "".join(f"\n  asyncjobs {name} {each}" for each in examples),
         )
         command.set_defaults(module=module)
-        # Without a default, so that these may also stand before the command.
+        # A default here would overwrite an --app or --db that stands before the command.
         command.add_argument("--app", default=argparse.SUPPRESS, help=app)
         command.add_argument("--db", default=argparse.SUPPRESS, help=db)
         return command
@@ -166,7 +166,7 @@ def _looking(commands: _Commands) -> None:
     show.flag("--json", "print JSON: every count, or with --list the jobs")
 
     tasks = commands.add(
-        "overview.tasks",
+        "tasks.tasks",
         "list tasks, with their status, last run and next run",
         "--db jobs.db",
         "--app mysite:app --urls --actions all,-send_invoice",
@@ -176,7 +176,7 @@ def _looking(commands: _Commands) -> None:
     tasks.add_argument("--actions", help="the re-enable list to sign, with --urls")
 
     doctor = commands.add(
-        "overview.doctor", "say why jobs are waiting, and what fixes it", "--db jobs.db"
+        "doctor.doctor", "say why jobs are waiting, and what fixes it", "--db jobs.db"
     )
     doctor.flag("--json", "print JSON")
 

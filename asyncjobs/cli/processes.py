@@ -66,15 +66,18 @@ async def run_in_children(args: Namespace, stop: asyncio.Event, report: Report) 
         failed += sum(each.failed for each in endings)
         reasons = {each.reached for each in endings}
         reached = min(reasons, key=_PRECEDENCE.index)
-        # One child may have found nothing to take while another, with more to do, used its share.
+        # A limit may have kept one child from its share while another used up its own. Then jobs
+        # are left, and so is part of --maxjobs: share that out again.
         if reached != "none-ready" or "job-limit" not in reasons:
             return Ended(reached, failed)
 
 
 def _shares(jobs: int | None, processes: int) -> list[int | None]:
+    """Each child's `--maxjobs`. With fewer jobs than processes, there are fewer children."""
     if jobs is None:
         return [None] * processes
-    return [(jobs + each) // processes for each in range(processes) if jobs + each >= processes]
+    even = ((jobs + each) // processes for each in range(processes))
+    return [share for share in even if share]
 
 
 def _command(args: Namespace, jobs: int | None, seconds: float | None) -> list[str]:

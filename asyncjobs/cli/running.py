@@ -80,9 +80,8 @@ async def _say_why_nothing_ran(target: Target, args: Namespace) -> None:
     ]
     scope = f" of {', '.join(named)}" if named else ""
     where = target.session.store.name
-    terminal.note("No job ran:" if reasons else f"No job ran: none{scope} is waiting in {where}.")
-    for reason in reasons:
-        terminal.note(reason)
+    heading = "No job ran:" if reasons else f"No job ran: none{scope} is waiting in {where}."
+    terminal.note(heading, *reasons)
 
 
 def _reasons(task: TaskInfo, named: Collection[str], defined: Collection[str]) -> Iterator[str]:

@@ -2,18 +2,16 @@
 
 import json
 from argparse import Namespace
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..admin.wording import amount
 from ..errors import UsageError
 from ..job import Job
 from ..queue import JobQueue
 from . import terminal
+from .counts import Counts, counts_of, note_other_work, total
 from .target import each_or_all, opened
-
-Counts = Mapping[str, Mapping[str, int]]
 
 _LISTED = ("queued", "delayed", "running", "failed")
 _USUAL_LIMIT = 100
@@ -47,29 +45,6 @@ async def show(args: Namespace) -> int:
                 disabled = [task.handle for task in stored if task.disabled]
                 note_other_work(counts, [handle for handle in disabled if handle in counts])
     return 0
-
-
-async def counts_of(jobs: JobQueue, handles: Sequence[str]) -> Counts:
-    """The counts of these tasks, or without any those of all."""
-    counts = await jobs.counts()
-    return {handle: counts[handle] for handle in handles or counts}
-
-
-def total(counts: Counts, states: Iterable[str]) -> int:
-    return sum(numbers[state] for state in set(states) for numbers in counts.values())
-
-
-def note_other_work(counts: Counts, disabled: Iterable[str] = ()) -> None:
-    """Mention the jobs that no runner is about to take."""
-    for state in ("delayed", "failed"):
-        if number := total(counts, [state]):
-            terminal.note(
-                f"{amount(number, 'job')} {state}: see `asyncjobs show --list --status {state}`."
-            )
-    for handle in disabled:
-        terminal.note(
-            f"{handle} is disabled, with {amount(counts[handle]['queued'], 'job')} queued."
-        )
 
 
 def _grouped(handle: str, numbers: Mapping[str, int]) -> str:

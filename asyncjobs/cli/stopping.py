@@ -29,7 +29,8 @@ def on_signal(*, quiet: bool = False) -> Iterator[asyncio.Event]:
             if not quiet:
                 terminal.note("Stopping. A second signal ends it at once.")
 
-        # The loop still hears of each signal, but a job that blocks it must not hide the second.
+        # The loop hears of signals through its wake-up socket, whatever the handler is. This one
+        # runs even while a job blocks the loop: the first signal makes the second fatal.
         _handle_with(lambda number, frame: _handle_with(_end_now))
         waiting = asyncio.create_task(wait())
         try:

@@ -13,7 +13,7 @@ async def disable(args: Namespace) -> int:
     async with opened(args) as target:
         [handle] = await target.handles([args.task])
         changed = await target.jobs.disable(handle)
-        verdict = (await target.session.tasks())[target.session.ids[handle]].verdict
+        verdict = (await target.stored(handle)).verdict
     terminal.say(
         f"{handle} is {'now' if changed else 'already'} disabled: its jobs are kept, and no more "
         "are started."

@@ -1,30 +1,24 @@
-"""What `--app` and `--db` name."""
+"""The queue that a command works on, which `--app` or `--db` names."""
 
-import inspect
-import logging
 import os
 import sys
-import traceback
-import warnings
 from argparse import Namespace
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     asynccontextmanager,
-    contextmanager,
     nullcontext,
     redirect_stdout,
 )
 from dataclasses import dataclass
-from importlib import import_module
-from pathlib import Path
-from types import ModuleType
 
 from ..admin.selection import stored_task
-from ..errors import Error, UsageError, did_you_mean
+from ..errors import UsageError
+from ..model import TaskRow
 from ..queue import JobQueue
 from ..session import Session
 from ..web import settings
+from .loading import load
 
 TOKEN_VARIABLE = "ASYNCJOBS_ADMIN_TOKEN"
 
@@ -56,6 +50,9 @@ class Target:
         ids = [await stored_task(self.session, name) for name in names or ()]
         return [self.session.handles[task] for task in dict.fromkeys(ids)]
 
+    async def stored(self, handle: str) -> TaskRow:
+        return (await self.session.tasks())[self.session.ids[handle]]
+
     @asynccontextmanager
     async def started(self) -> AsyncIterator[None]:
         """Run the app's start-up and cleanup around the block. It starts no runner of its own."""
@@ -84,7 +81,7 @@ async def opened(
     elif app is not None:
         # What the app prints is no part of the answer.
         with redirect_stdout(sys.stderr):
-            target = await _load(app)
+            target = await _of_app(app)
     else:
         other = "" if needs_code else ", or --db PATH_OR_URL (or set ASYNCJOBS_DB)"
         raise UsageError(f"name the queue with --app module:name (or set ASYNCJOBS_APP){other}")
@@ -93,53 +90,15 @@ async def opened(
 
 
 def each_or_all(handles: Sequence[str]) -> Sequence[str | None]:
-    """The values of `task=` that cover these tasks, or without any all of them."""
+    """What to pass as `task=`, call by call: each handle, or `None` once for every task."""
     return handles or (None,)
 
 
-@contextmanager
-def app_code(activity: str) -> Iterator[None]:
-    """Turn what the app's own code raises into one line that says where."""
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [each for each in frames if _is_the_apps(each.filename)]
-        where = f" at {os.path.relpath(own[-1].filename)}:{own[-1].lineno}" if own else ""
-        cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-        if isinstance(error, RuntimeError) and "event loop" in cause and "import" in activity:
-            cause = 'it starts a server or a loop; put that under `if __name__ == "__main__":`'
-            # The server that it could not start would bury this line under complaints at exit.
-            warnings.filterwarnings("ignore", "coroutine .* was never awaited")
-            logging.getLogger("asyncio").disabled = True
-        raise UsageError(f"{activity} failed{where}: {cause}") from None
-
-
-def _is_the_apps(filename: str) -> bool:
-    path = Path(filename)
-    ours = path.is_relative_to(Path(__file__).parents[1]) or "site-packages" in path.parts
-    return path.is_relative_to(Path.cwd()) and not ours
-
-
-async def _load(spec: str) -> Target:
-    module_name, _, name = (part.strip() for part in spec.partition(":"))
-    module = _import(module_name)
-    if not name:
-        raise UsageError(f"--app takes module:name, such as {module_name}:{_suggestion(module)}")
-    found: object = module
-    for part in name.removesuffix("()").split("."):
-        if not hasattr(found, part):
-            hint = did_you_mean(part, dir(found)) or f" (try {module_name}:{_suggestion(module)})"
-            raise UsageError(f"{module_name} has no {name!r}{hint}")
-        found = getattr(found, part)
-    if inspect.isroutine(found) and _takes_no_arguments(found):
-        with app_code(f"calling {spec}"):
-            found = found()
-            if inspect.isawaitable(found):
-                found = await found
+async def _of_app(spec: str) -> Target:
+    found = await load(spec)
     if isinstance(found, JobQueue):
         return Target(found)
-    # Only now, since it imports aiohttp.
+    # Imported only now, since it needs aiohttp, which is slow to import.
     from .hosting import hosted
 
     target = hosted(found)
@@ -149,41 +108,3 @@ async def _load(spec: str) -> Target:
             "asyncjobs.setup or JobsMiddleware, or a function without arguments that returns one."
         )
     return target
-
-
-def _import(name: str) -> ModuleType:
-    sys.path.insert(0, os.getcwd())
-    if name.endswith(".py") or "/" in name:
-        path = Path(os.path.expanduser(name.removesuffix(".py")))
-        name = ".".join(path.parts)
-        if not all(map(str.isidentifier, path.parts)):
-            sys.path.insert(0, str(path.parent.resolve()))
-            name = path.name
-    if not name or name.startswith("."):
-        raise UsageError("--app takes module:name, such as mysite:app")
-    with app_code(f"importing {name}"):
-        try:
-            return import_module(name)
-        except ModuleNotFoundError as error:
-            if not f"{name}.".startswith(f"{error.name}."):
-                raise
-    hint = did_you_mean(name, [path.stem for path in Path.cwd().glob("*.py")])
-    raise UsageError(
-        f"there is no module {name!r}{hint} in {os.getcwd()} or on Python's path: "
-        "--app takes module:name, found from the current folder"
-    )
-
-
-def _suggestion(module: ModuleType) -> str:
-    """The likeliest name. An app is better than its queue, since its start-up then runs."""
-    apps = [name for name in ("app", "create_app", "application") if hasattr(module, name)]
-    queues = [name for name, value in vars(module).items() if isinstance(value, JobQueue)]
-    return next(iter(apps + queues), "app")
-
-
-def _takes_no_arguments(function: Callable[..., object]) -> bool:
-    try:
-        inspect.signature(function).bind()
-    except (TypeError, ValueError):
-        return False
-    return True

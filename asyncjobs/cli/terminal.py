@@ -2,7 +2,7 @@
 
 import io
 import json
-import logging
+import os
 import shutil
 import sys
 import textwrap
@@ -25,9 +25,9 @@ def say(line: str) -> None:
     print(printable(line))
 
 
-def note(line: str) -> None:
+def note(*lines: str) -> None:
     """A remark beside the answer, which a pipe does not get."""
-    print(_erasure() + printable(line), file=sys.stderr)
+    print(_erasure() + "\n".join(map(printable, lines)), file=sys.stderr)
 
 
 def status_line(line: str) -> None:
@@ -37,7 +37,7 @@ def status_line(line: str) -> None:
         print(_ERASE_LINE + printable(line)[:width], end="", file=sys.stderr, flush=True)
 
 
-def paragraph(text: str, indent: str = "") -> None:
+def paragraph(text: str, indent: str) -> None:
     """Prose, wrapped only on a terminal, so that `grep` sees it whole."""
     text = printable(text)
     if sys.stdout.isatty():
@@ -66,46 +66,19 @@ def local_time(moment: datetime | None) -> str | None:
 
 @contextmanager
 def set_up() -> Iterator[None]:
-    """Make output and the log safe while a command runs. The app's own log handlers are kept."""
+    """Make the standard streams usable, whatever the command was started with."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        # Python has `None` for a stream that was closed, as by the shell's `<&-`.
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    logger, usual = logging.getLogger("asyncjobs"), logging.lastResort
-    logging.lastResort = _Log(logging.WARNING)
-    logging.lastResort.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    logger.addFilter(_keep_as_text)
     try:
         yield
     finally:
-        logger.removeFilter(_keep_as_text)
-        logging.lastResort = usual
         sys.stdout.flush()
 
 
-class _Log(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        try:
-            print(_erasure() + _printable_lines(self.format(record)), file=sys.stderr)
-        except Exception:
-            self.handleError(record)
-
-
-def _keep_as_text(record: logging.LogRecord) -> bool:
-    """Clean the record itself, since any handler of the app may write it to the terminal."""
-    if isinstance(record.args, tuple):
-        record.args = tuple(
-            printable(str(each)) if isinstance(each, str | BaseException) else each
-            for each in record.args
-        )
-    if record.exc_info:
-        # Indented, so that an error's message cannot pass for a line of the log.
-        lines = _printable_lines(logging.Formatter().formatException(record.exc_info))
-        record.exc_text = textwrap.indent(lines, "  ")
-    return True
-
-
-def _printable_lines(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
-
-
 def _erasure() -> str:
+    """What removes the status line, if there can be one."""
     return _ERASE_LINE if sys.stderr.isatty() else ""

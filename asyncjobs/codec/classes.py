@@ -27,7 +27,10 @@ Namespace = dict[str, Any]
 
 
 class Classes:
-    """Looks classes up by type or by tag. A miss reads the annotations, which may be new."""
+    """Looks classes up by type or by tag. Each miss reads the annotations again.
+
+    They may name a class that was defined after the task.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
@@ -50,7 +53,7 @@ class Classes:
         signature = signature_of(self._function)
         annotations = [parameter.annotation for parameter in signature.parameters.values()]
         search = _Search()
-        search.visit([*annotations, signature.return_annotation], _globals_of(self._function))
+        search.visit([*annotations, signature.return_annotation], globals_of(self._function))
         namesakes = Counter(cls.__name__ for cls in search.shapes)
         by_type, by_tag = {}, dict[str, Shape]()
         for cls, shape in search.shapes.items():
@@ -63,10 +66,11 @@ class Classes:
         self._by_type, self._by_tag = by_type, by_tag
 
 
-def _globals_of(function: Callable[..., Any]) -> Namespace:
+def globals_of(function: Callable[..., Any]) -> Namespace:
+    """Where the names in its annotations are looked up."""
     function = inspect.unwrap(function)
     if isinstance(function, functools.partial):
-        return _globals_of(function.func)
+        return globals_of(function.func)
     return getattr(function, "__globals__", None) or _module_namespace(function.__module__)
 
 

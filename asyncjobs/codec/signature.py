@@ -12,7 +12,7 @@ from ..errors import InvalidType, did_you_mean
 from .classes import Classes, signature_of
 from .reader import canonical_json, decode_value, normalised, parse_untagged, strict_parser
 from .tags import TAG_OPENING, Refusal
-from .writer import MOST_LEVELS, encode_annotated, not_storable, write
+from .writer import MOST_LEVELS, encode_value, not_storable, write
 
 _LONGEST_READABLE_KEY = 100
 
@@ -123,7 +123,7 @@ class Signature:
 
     def encode_result(self, value: object) -> str | None:
         """The text to store for a result, or `None` for `None`. Raises `NotStorable`."""
-        return None if value is None else encode_annotated(value, self._result, self._classes)
+        return None if value is None else encode_value(value, self._result, self._classes)
 
     def decode_result(self, text: str | None) -> Any:
         """A stored result. Raises `InvalidType` if it no longer fits the task's classes."""

@@ -1,6 +1,7 @@
 """From values to stored text."""
 
 import json
+import math
 import re
 from _json import encode_basestring_ascii, make_encoder
 from collections.abc import Iterable
@@ -27,13 +28,8 @@ _json_chunks = make_encoder(
 )
 
 
-def encode_value(value: object, what: str) -> str:
-    """The text to store for a value that has no annotation. Raises `NotStorable`, naming `what`."""
-    return encode_annotated(value, what, None)
-
-
-def encode_annotated(value: object, what: str, classes: Classes | None) -> str:
-    """Like `encode_value`, but instances of these classes are accepted too."""
+def encode_value(value: object, what: str, classes: Classes | None = None) -> str:
+    """The text to store for plain data and these classes. Raises `NotStorable`, naming `what`."""
     try:
         return write(value, classes, MOST_LEVELS)
     except Refusal as refusal:
@@ -68,8 +64,8 @@ def _step(key: object) -> str:
 class _Writer:
     """Turns one value into JSON's types, copying only the containers that have to change.
 
-    `room` falls by no more than each part will take in the text. So a huge value, or a small one
-    whose shared parts would multiply, is refused before any text is made.
+    `room` is what is left of the size limit, after a low estimate of each part so far. So a huge
+    value, or a small one whose shared parts would multiply, is refused before any text is made.
     """
 
     __slots__ = ("classes", "room")
@@ -80,6 +76,7 @@ class _Writer:
         kind = type(value)
         entries: Iterable[tuple[Any, Any]]
         if kind is dict:
+            # Each entry has two quotes, a colon, a comma, and a value of a character or more.
             size = 5 * len(value)
             if size > self.room:
                 raise Refusal(_TOO_LARGE)
@@ -111,7 +108,7 @@ class _Writer:
                         raise Refusal(_TOO_LARGE)
                 elif not (
                     (kind is int and item.bit_length() < 65)
-                    or (kind is float and item - item == 0.0)
+                    or (kind is float and item - item == 0.0)  # Finite, with no call.
                     or kind is bool
                     or item is None
                 ):
@@ -138,7 +135,7 @@ class _Writer:
         if kind is int and value.bit_length() <= _MOST_DECIMAL_BITS:
             self._spend(value.bit_length() // 4)
             return value
-        if kind is bool or value is None or (kind is float and value - value == 0.0):
+        if kind is bool or value is None or (kind is float and math.isfinite(value)):
             return value
         if scalar := SCALARS.get(kind):
             if kind is bytes and len(value) > self.room:

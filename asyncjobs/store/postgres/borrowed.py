@@ -14,7 +14,7 @@ from ..sql import Operation, Query, T, Transaction, Work
 from .dialect import NOW, PostgresTransaction
 from .trouble import explained
 
-# A copy of a database has the same secret, but another name or another table.
+# The secret alone would not do: a copy has the same one, in another database or another table.
 _IDENTITY = f"""SELECT md5(secret) || tableoid || ' ' || current_database(), {NOW}
 FROM asyncjobs_format"""
 _TRIES = 10
@@ -41,7 +41,7 @@ class Borrower:
             )
         try:
             with explained(self._name):
-                # Another transaction stored the same key first, and its job can be seen by now.
+                # If another transaction stored the same key first, the next try can see its job.
                 for _ in range(_TRIES - 1):
                     with suppress(asyncpg.UniqueViolationError):
                         return await self._run_whole(driver, clock_offset, work)

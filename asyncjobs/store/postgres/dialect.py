@@ -34,7 +34,8 @@ def turn(*, wait: bool) -> str:
     """Two columns of SQL that take the turn. Without `wait`, the first says whether they did."""
     lock = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
     # A holder that goes silent must lose the turn before those who wait for it give up.
-    limit = f"set_config('idle_in_transaction_session_timeout', '{PATIENCE * 800:.0f}', true)"
+    milliseconds = round(0.8 * PATIENCE * 1000)
+    limit = f"set_config('idle_in_transaction_session_timeout', '{milliseconds}', true)"
     return f"{lock}({_TURN}), {limit}"
 
 
@@ -57,7 +58,7 @@ class PostgresTransaction(Transaction):
             [[self._has_turn, _, now]] = yield Query(f"SELECT {turn(wait=False)}, {NOW}")
             if not self._has_turn:
                 raise TurnTaken
-            # Or what an earlier turn wrote could seem to lie in the future.
+            # Read the time again, or what the last holder wrote could seem to lie in the future.
             self._set_clock(now)
 
     def first_ready(self, condition: str, task_count: int) -> str:
@@ -65,7 +66,9 @@ class PostgresTransaction(Transaction):
         if task_count == 1:
             return f"""SELECT id FROM asyncjobs_jobs AS job WHERE state = {QUEUED}
             AND task = (:tasks)[1] {condition} {_ORDER} LIMIT :limit {lock}"""
-        return f"""SELECT locked.id FROM ({_merged(1 << (task_count - 1).bit_length())}) AS line,
+        # A power of two, so that a few prepared statements serve every number of tasks.
+        scans = 1 << (task_count - 1).bit_length()
+        return f"""SELECT locked.id FROM ({_merged(scans)}) AS line,
         LATERAL (
             SELECT id FROM asyncjobs_jobs AS job
             WHERE id = line.id AND +state = {QUEUED} {condition} {lock}
@@ -85,7 +88,7 @@ class PostgresTransaction(Transaction):
         return sorted([row[0] for row in rows]) if type(statement) is Insert else changed
 
     def _set_clock(self, now: int) -> None:
-        # Machines share no clock that is never set.
+        # The server's is the only clock that all machines share, so it has to serve for both.
         self.now = self.steady = now + self._clock_offset
 
 

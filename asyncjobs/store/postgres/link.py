@@ -19,7 +19,7 @@ from .trouble import cause, explained, is_conflict, needs_new_connection
 _OLDEST_SERVER = 14
 _PREPARED_KEPT = 200
 _LONGEST_PAUSE = 0.5
-# Statistics start over after a crash, and differ on a server that has taken over.
+# Changes when the server crashes or another takes over, since statistics then start again.
 INCARNATION = "(SELECT stats_reset FROM pg_stat_archiver)"
 
 # A queue goes from empty to a million rows faster than its statistics follow. Every statement is
@@ -30,7 +30,7 @@ PLANNER = {
     "enable_hashjoin": "off",
     "enable_mergejoin": "off",
     "enable_sort": "off",
-    # Not `jit`, which asyncpg reads and sets again for the session, and so for a pooler's others.
+    # Not `jit=off`: asyncpg copies that into the session, where a pooler's other clients get it.
     "jit_above_cost": "-1",
     "plan_cache_mode": "force_generic_plan",
 }
@@ -63,6 +63,7 @@ class Link:
         """Call `action` with the connection to itself, and again for so long if that may help."""
         deadline = monotonic() + seconds
         with explained(self._address.name):
+            # A timeout costs a timer, which the usual case of a free connection does without.
             if self._in_use.locked():
                 await asyncio.wait_for(self._in_use.acquire(), seconds + self._patience)
             else:
@@ -85,6 +86,7 @@ class Link:
     async def prepare(self, sql: str) -> Any:
         if self.pooled:
             return await self.connection.prepare(sql, name="")
+        # Taken out and put back, so that the first entry is the one used longest ago.
         prepared = self._prepared.pop(sql, None) or await self.connection.prepare(sql)
         self._prepared[sql] = prepared
         if len(self._prepared) > _PREPARED_KEPT:
@@ -118,6 +120,7 @@ class Link:
             return await action()
         except (asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
             if isinstance(error, ValueError):
+                # A parameter was refused, and the connection is sound.
                 await self._roll_back()
                 raise
             # How asyncpg reports a connection that was ended between two statements.

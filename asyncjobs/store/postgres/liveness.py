@@ -92,7 +92,7 @@ class Heartbeats:
         if self._runners:
             statements.insert(0, _AFTER_OUTAGE.format(gap=3 * BEAT_EVERY, period=DEAD_AFTER))
         loop = asyncio.get_running_loop()
-        # Counted from before it is sent, which is no later than the time that others will read.
+        # Counted from before it is sent, so that this runner gives up before others give up on it.
         good_until = loop.time() + CUT_OFF_AFTER
         await self._link.commit_at_once(";".join(statements))
         if self._alarm is not None:

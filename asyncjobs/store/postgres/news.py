@@ -17,7 +17,7 @@ MERGED_FOR = 0.02
 POLL_EVERY = 1.0
 # LISTEN hears nothing through a pooler.
 POLL_POOLED_EVERY = 0.5
-# When to suppose that the app has committed its own transaction.
+# Seconds after an enqueue in the app's transaction at which to notify, in case it has committed.
 _APP_COMMITS_AFTER = (0.01, 0.05, 0.25)
 
 

@@ -21,7 +21,7 @@ class StoreThread:
         self._tasks: set[asyncio.Task[None]] = set()
         self._stopping = False
         self._stopped = self._app_loop.create_future()
-        # Any other than a daemon would hang the exit of a program that leaves its queue open.
+        # A daemon, or a program that leaves its queue open could not exit.
         threading.Thread(target=self._run, name="asyncjobs-postgres", daemon=True).start()
 
     def call(

@@ -20,7 +20,7 @@ _TELL = "DO $$BEGIN RAISE INFO 'asyncjobs % %', {}, {}; END$$"
 _TELL_TIME = _TELL.format(NOW, 0)
 _TELL_TIME_AND_ID = _TELL.format(NOW, "pg_current_xact_id()")
 
-# Asking for an id fails on a standby, which may not know yet.
+# Asking for a new id makes this fail on a standby, which may not have heard of the commit yet.
 _FATE = f"SELECT pg_current_xact_id(), pg_xact_status($1::text::xid8), {INCARNATION}"
 _END_SESSION = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE backend_xid = $1::text::xid8::xid AND state = 'idle in transaction'"""
@@ -51,7 +51,7 @@ class _Unanswered(Exception):
 
 class Transactions:
     def __init__(self, link: Link, clock: Clock, name: str) -> None:
-        self.link = link
+        self._link = link
         self._clock = clock
         self._name = name
         self._listening_on: object = None
@@ -60,14 +60,14 @@ class Transactions:
         self._needed_turn = self._turn_first = False
 
     async def read(self, work: Work[T], patience: float = PATIENCE) -> T:
-        return await self.link.persist(partial(self._read, work), patience)
+        return await self._link.persist(partial(self._read, work), patience)
 
     async def write(self, work: Work[T]) -> tuple[T, int]:
         """The result of `work`, and how many jobs and tasks it changed."""
         deadline = monotonic() + PATIENCE
         while True:
             try:
-                return await self.link.persist(partial(self._write, work), deadline - monotonic())
+                return await self._link.persist(partial(self._write, work), deadline - monotonic())
             except _Unanswered as commit:
                 if await self._went_through(commit):
                     return cast(tuple[T, int], commit.outcome)
@@ -77,32 +77,32 @@ class Transactions:
                     ) from commit.__cause__
 
     async def _read(self, work: Work[T]) -> T:
-        begin = self.link.begin("REPEATABLE READ READ ONLY")
+        begin = self._link.begin("REPEATABLE READ READ ONLY")
         tx, _ = await self._begin(begin + _TELL_TIME, has_turn=False)
-        result = await tx.run(work, self.link.prepare)
-        await self.link.connection.execute("COMMIT")
+        result = await tx.run(work, self._link.prepare)
+        await self._link.connection.execute("COMMIT")
         return result
 
     async def _write(self, work: Work[T]) -> tuple[T, int]:
         has_turn, self._turn_first = self._turn_first, False
-        begin = self.link.begin() + (f"SELECT {turn(wait=True)};" if has_turn else "")
+        begin = self._link.begin() + (f"SELECT {turn(wait=True)};" if has_turn else "")
         tx, xid = await self._begin(begin + _TELL_TIME_AND_ID, has_turn=has_turn)
         try:
-            outcome = await tx.run(work, self.link.prepare), tx.changed
+            outcome = await tx.run(work, self._link.prepare), tx.changed
         except TurnTaken:
             self._turn_first = True
             raise
         self._turn_first = self._needed_turn and tx.needs_turn
         self._needed_turn = tx.needs_turn
         try:
-            await self.link.connection.execute("COMMIT")
+            await self._link.connection.execute("COMMIT")
         except Exception as error:
-            self.link.disconnect()
-            raise _Unanswered(xid, self.link.incarnation, outcome) from error
+            self._link.disconnect()
+            raise _Unanswered(xid, self._link.incarnation, outcome) from error
         return outcome
 
     async def _begin(self, sql: str, *, has_turn: bool) -> tuple[PostgresTransaction, str]:
-        connection = self.link.connection
+        connection = self._link.connection
         if self._listening_on is not connection:
             self._listening_on = connection
             connection.add_log_listener(self._hear)
@@ -121,7 +121,7 @@ class Transactions:
         deadline = monotonic() + PATIENCE
         while monotonic() < deadline:
             try:
-                fate = await self.link.persist(partial(self._fate, commit), deadline - monotonic())
+                fate = await self._link.persist(partial(self._fate, commit), deadline - monotonic())
             except StoreError as error:
                 raise StoreError(f"{doubt}: {error}") from error
             if fate in ("committed", "aborted"):
@@ -133,7 +133,7 @@ class Transactions:
 
     async def _fate(self, commit: _Unanswered) -> str | None:
         try:
-            _, fate, incarnation = await self.link.connection.fetchrow(_FATE, commit.xid)
+            _, fate, incarnation = await self._link.connection.fetchrow(_FATE, commit.xid)
         except asyncpg.InvalidParameterValueError:
             # The id lies in the future: a crash took every trace of the transaction.
             return "aborted"
@@ -141,5 +141,5 @@ class Transactions:
             # After a crash, the id may have been given to another transaction.
             return None
         if fate == "in progress":
-            await self.link.connection.execute(_END_SESSION, commit.xid)
+            await self._link.connection.execute(_END_SESSION, commit.xid)
         return cast(str | None, fate)

@@ -25,7 +25,7 @@ class Parameters:
         given = cls()
         given._add_form(request.query)
         body = request.body.decode(errors="replace").strip()
-        # By its look too, because `curl -d` calls every body a form.
+        # `curl -d` labels every body as a form, so one that looks like JSON is read as JSON.
         if body.startswith(("{", "[")) or (
             body and "json" in request.headers.get("content-type", "")
         ):

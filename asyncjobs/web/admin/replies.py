@@ -8,14 +8,14 @@ from datetime import datetime
 from ..messages import Reply, text_reply
 
 
-def data_reply(body: bytes, headers: Mapping[str, str], status: int = 200) -> Reply:
-    return replace(text_reply(status, "", headers), body=body)
+def data_reply(body: bytes, headers: Mapping[str, str]) -> Reply:
+    return replace(text_reply(200, "", headers), body=body)
 
 
-def json_reply(data: object, status: int = 200) -> Reply:
+def json_reply(data: object) -> Reply:
     """`data` may hold dataclasses and datetimes."""
     body = json.dumps(data, default=_plain).encode() + b"\n"
-    return data_reply(body, {"Content-Type": "application/json"}, status)
+    return data_reply(body, {"Content-Type": "application/json"})
 
 
 def _plain(value: object) -> object:

@@ -28,7 +28,7 @@ class SharedRead(Generic[T]):
         if latest is None or session is not self._session or _has_expired(latest):
             self._session = session
             latest = self._latest = asyncio.create_task(self._timed(session), context=Context())
-            # Its error is not worth a warning when every caller has gone.
+            # This looks at its error, so that asyncio does not warn when every caller has gone.
             latest.add_done_callback(_has_expired)
         return (await asyncio.shield(latest))[0]
 

@@ -1,18 +1,16 @@
 """URLs for cron services, which can send neither a header nor a POST."""
 
-from collections.abc import Iterable
 from urllib.parse import quote, urlencode
 
 from .. import signing
 
 
-def signed_url(token: str, path: str, actions: str | Iterable[str] | None = None) -> str:
+def signed_url(token: str, path: str, actions: str | None = None) -> str:
     """`path`, which lies under the prefix, with a query that allows only it and these actions."""
     query = {}
     if actions is not None:
-        listed = actions if isinstance(actions, str) else ",".join(actions)
         # A space before a token would be taken for an unescaped "+".
-        query["actions"] = ",".join(map(str.strip, listed.split(",")))
+        query["actions"] = ",".join(map(str.strip, actions.split(",")))
     query["auth"] = signature(token, path, query.get("actions"))
     return f"{quote(path)}?{urlencode(query, safe=',', quote_via=quote)}"
 

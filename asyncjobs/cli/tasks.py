@@ -1,18 +1,16 @@
-"""`asyncjobs tasks` and `asyncjobs doctor`."""
+"""`asyncjobs tasks`."""
 
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from .. import reenable
-from ..admin.doctor import diagnose
-from ..admin.status import ClaimInfo, TaskInfo, status
+from ..admin.status import ClaimInfo, TaskInfo
 from ..admin.wording import amount
 from ..errors import UsageError
 from ..web import settings
+from ..web.admin.urls import signed_url
 from . import terminal
-from .showing import note_other_work
 from .target import TOKEN_VARIABLE, Target, opened
 
 
@@ -35,29 +33,6 @@ async def tasks(args: Namespace) -> int:
         for line in (line for task in found for line in _whereabouts(task)):
             terminal.say(line)
     return 0
-
-
-async def doctor(args: Namespace) -> int:
-    async with opened(args) as target:
-        now = await status(target.session)
-        findings = await diagnose(target.session, now)
-    if args.json:
-        print(terminal.as_json([asdict(finding) for finding in findings]))
-        return 1 if findings else 0
-    for finding in findings:
-        terminal.say(f"{finding.kind}:")
-        terminal.paragraph(finding.problem, "  ")
-        # Never wrapped, so that its commands can be copied.
-        terminal.say(f"  Fix: {finding.fix}")
-    if findings and (args.app or args.db):
-        needed = "the same --app" if args.app else "the same --db, or for run and serve --app"
-        terminal.note(f"Each asyncjobs command above needs {needed}.")
-    if not findings:
-        alive = amount(sum(runner.alive for runner in now.runners), "runner")
-        queued = amount(sum(task.counts["queued"] for task in now.tasks), "job")
-        terminal.say(f"Nothing is holding jobs up: {alive} alive, {queued} queued.")
-    note_other_work({task.handle: task.counts for task in now.tasks})
-    return 1 if findings else 0
 
 
 def _as_row(task: TaskInfo) -> tuple[object, ...]:
@@ -97,8 +72,6 @@ def _whereabouts(task: TaskInfo) -> Iterator[str]:
 
 
 def _urls(target: Target, found: Sequence[TaskInfo], actions: str | None) -> dict[str, Any]:
-    from ..web.admin.urls import signed_url
-
     checked = settings.check("tasks", target.web_options())
     token, prefix = checked.admin_token, target.mount + checked.prefix
     if token is None:
