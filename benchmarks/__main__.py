@@ -15,8 +15,8 @@ COMMANDS = {
 }
 
 
-def main(words: list[str]) -> int:
-    """Run a command. Return 0, or 1 if a measurement broke, or 2 for wrong use."""
+def parse(words: list[str]) -> argparse.Namespace:
+    """Raises `SystemExit` once it has printed help or an error."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
@@ -24,7 +24,12 @@ def main(words: list[str]) -> int:
         module.add_arguments(commands.add_parser(name, help=summary, description=module.__doc__))
     if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help")):
         words = ["sweep", *words]
-    arguments = parser.parse_args(words)
+    return parser.parse_args(words)
+
+
+def main(words: list[str]) -> int:
+    """Run a command. Return 0, or 1 if a measurement broke, or 2 for wrong use."""
+    arguments = parse(words)
     try:
         return int(COMMANDS[arguments.command].main(arguments))
     except Refused as refusal:

@@ -6,7 +6,6 @@ import json
 import os
 import platform
 import sqlite3
-import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
@@ -125,7 +124,7 @@ def publish(
         "versions": {**_versions(), **(servers or {})},
         "rows": {
             title: {
-                "medians": {key: statistics.median(each) for key, each in row.samples.items()},
+                "medians": {metric: row.median(metric) for metric in row.samples},
                 **asdict(row),
             }
             for title, row in rows.items()

@@ -21,9 +21,9 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def wait_until_listening(port: int, is_alive: Callable[[], bool], timeout: float = 30) -> None:
+def wait_until_listening(port: int, is_alive: Callable[[], bool]) -> None:
     """Return once the port accepts a connection; raise RuntimeError if its server never does."""
-    deadline = time.monotonic() + timeout
+    deadline = time.monotonic() + 30
     while is_alive() and time.monotonic() < deadline:
         with socket.socket() as probe:
             if probe.connect_ex((LOOPBACK, port)) == 0:

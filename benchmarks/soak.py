@@ -8,7 +8,8 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from .harness import Case, Row, Sample, add_output_argument, count, interleave, positive
+from .harness import Case, Row, Sample, interleave
+from .options import add_output_argument, count, positive
 from .pages import jobs_so_far
 from .processes import Child
 from .report import Target, print_rows, publish, ratio

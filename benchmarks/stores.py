@@ -16,6 +16,9 @@ from .processes import Child
 from .servers import Postgres, postgres_available
 from .work import enqueue_numbers, queue_of
 
+# By store: how soon after `kill -9` a job should be running again.
+RESCUE_SECONDS = {"sqlite": 2, "postgres": 15}
+
 
 @dataclass(frozen=True)
 class Backlog:
@@ -55,7 +58,7 @@ class Stores(ExitStack):
         self._shared: dict[Backlog, str] = {}
 
     @cached_property
-    def _postgres(self) -> Postgres:
+    def postgres(self) -> Postgres:
         server = Postgres()
         server.environment.update(self.environment)
         self.enter_context(server)
@@ -88,11 +91,11 @@ class Stores(ExitStack):
         original = self.shared(backlog) if backlog else None
         if self.kind == "postgres":
             name = original.rpartition("/")[2] if original else "template1"
-            url = self._postgres.create_database(template=name)
+            url = self.postgres.create_database(template=name)
             try:
                 yield url
             finally:  # Left in place, it would be vacuumed during someone else's turn.
-                self._postgres.query(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+                self.postgres.query(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
             return
         with tempfile.TemporaryDirectory(prefix="asyncjobs-benchmark-") as folder:
             path = Path(folder, "jobs.db")
@@ -106,5 +109,5 @@ class Stores(ExitStack):
         """The database's size on disk, with SQLite's write-ahead log."""
         if self.kind == "postgres":
             name = database.rpartition("/")[2]
-            return int(self._postgres.query(f"SELECT pg_database_size('{name}')")) / 1e6
+            return int(self.postgres.query(f"SELECT pg_database_size('{name}')")) / 1e6
         return sum(file.stat().st_size for file in Path(database).parent.glob("jobs.db*")) / 1e6

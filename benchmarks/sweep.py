@@ -20,8 +20,9 @@ from yarl import URL
 import asyncjobs
 
 from . import work
-from .harness import Case, Refused, Sample, add_common_arguments, choose, interleave, positive
+from .harness import Case, Refused, Sample, interleave
 from .load import Load
+from .options import add_common_arguments, choose, positive
 from .pages import WARM_UP, Site, over_backlog, serve, under_load
 from .processes import Child
 from .report import print_rows, publish

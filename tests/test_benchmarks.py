@@ -10,10 +10,14 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from benchmarks.harness import Case, Refused, choose, interleave
+from benchmarks.harness import Case, Refused, interleave
 from benchmarks.load import GENERATOR_LATE, UNANSWERED, Load, generate
+from benchmarks.options import choose
 from benchmarks.pages import serve
 from benchmarks.report import Target, cell
+
+# It ends as soon as that is answered, however long the machine takes.
+ONE_REQUEST = Load(32, rate=1 / 32, connections=1)
 
 OWN_APP = """
 from aiohttp import web
@@ -103,7 +107,7 @@ async def test_a_page_that_arrives_in_pieces_counts_once_and_only_when_whole(chu
             await response.write(piece)
         return response
 
-    sample = await measure(in_pieces, Load(0.5, rate=2))
+    sample = await measure(in_pieces, ONE_REQUEST)
 
     assert sample["p50 ms"] >= 55
     assert UNANSWERED not in sample.values()
@@ -115,7 +119,7 @@ async def test_error_pages_are_not_counted_as_throughput(status, error):
         return web.Response(status=status)
 
     with pytest.raises(error, match=f"status {status}"):
-        await measure(failing, Load(0.3, connections=1))
+        await measure(failing, ONE_REQUEST)
 
 
 def test_a_url_is_refused_where_a_path_belongs():
@@ -185,7 +189,7 @@ def medians(folder, words):
 
 
 def test_the_sweep_runs_jobs_only_at_a_rate_above_zero(tmp_path):
-    rows = medians(tmp_path, "--only noop loop 0 2 --scale 0.4")
+    rows = medians(tmp_path, "--only noop loop 0 2 --scale 1.2")
 
     assert list(rows) == ["noop bare", "noop loop 0", "noop loop 2"]
     assert all(row["pages/s"] > 0 and row["p99 ms"] > 0 for row in rows.values())
@@ -195,7 +199,7 @@ def test_the_sweep_runs_jobs_only_at_a_rate_above_zero(tmp_path):
 def test_the_sweep_measures_a_page_of_the_users_own_app(tmp_path):
     (tmp_path / "own.py").write_text(OWN_APP)
 
-    rows = medians(tmp_path, "--app own:create --path /page --only loop auto --scale 0.2")
+    rows = medians(tmp_path, "--app own:create --path /page --only loop auto --scale 0.6")
 
     assert rows["app loop auto"]["jobs/s"] > 0
 

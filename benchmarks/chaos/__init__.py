@@ -10,16 +10,16 @@ import tempfile
 import time
 from pathlib import Path
 
-from ..harness import Row, add_output_argument, count, progress
+from ..harness import Row, progress
+from ..load import percentile
+from ..options import add_output_argument, count
 from ..report import Target, print_table, publish
-from ..stores import Stores, add_store_argument
+from ..stores import RESCUE_SECONDS, Stores, add_store_argument
 from . import ledger
 from .audit import VIOLATIONS, Audit
 from .director import Director
 from .member import Stage
 from .sabotage import SABOTAGE
-
-_RESCUE_GOAL = {"sqlite": 2, "postgres": 15}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,11 +39,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _rescue_times(audit: Audit, goal: float) -> list[Target]:
     """Seconds from a kill until its jobs run again. Twice-lost jobs take turns, so some wait."""
-    waits = sorted(audit.rescue_seconds)
+    waits = audit.rescue_seconds
     return [
         Target(
             f"seconds to rescue, {name}",
-            waits[int(share * (len(waits) - 1))] if waits else None,
+            percentile(waits, share) if waits else None,
             goal,
             at_most=True,
         )
@@ -56,7 +56,7 @@ def main(arguments: argparse.Namespace) -> int:
     with Stores(arguments.store) as stores, stores.fresh() as database:
         folder = Path(stores.enter_context(tempfile.TemporaryDirectory(prefix="asyncjobs-chaos-")))
         stage = Stage(database, folder / "ledger", arguments.sabotage)
-        restart = stores._postgres.restart if stores.kind == "postgres" else None
+        restart = stores.postgres.restart if stores.kind == "postgres" else None
         director = Director(stage, arguments.jobs, arguments.kills, arguments.seed, restart)
         failed = asyncio.run(director.run())
         given_up = [
@@ -82,7 +82,7 @@ def main(arguments: argparse.Namespace) -> int:
         notes=[f"{name}: {n}" for name, n in totals.items()], errors=[*director.problems, *found]
     )
     targets = [Target(name, audit.counts[name], 0, at_most=True) for name in VIOLATIONS]
-    targets += _rescue_times(audit, _RESCUE_GOAL[stores.kind])
+    targets += _rescue_times(audit, RESCUE_SECONDS[stores.kind])
     status = publish(
         f"chaos-{stores.kind}", arguments, {"chaos": row}, targets=targets, servers=stores.versions
     )

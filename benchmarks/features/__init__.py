@@ -10,7 +10,8 @@ import sys
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from ..harness import Case, Row, add_common_arguments, choose, interleave, not_installed
+from ..harness import Case, Row, interleave, not_installed
+from ..options import add_common_arguments, choose
 from ..report import Target, cell, figure, print_table, publish, ratio
 from ..stores import Stores, add_store_argument
 from . import calls, flows, operating, serving

@@ -157,7 +157,8 @@ async def _run(database: str, name: str, count: int, seconds: float) -> Sample:
 
 def _measure(name: str, bench: Bench) -> Sample:
     flow = FLOWS[name]
-    sizes = bench.size(flow.jobs), max(0.3, 1.5 * bench.scale)
+    # The time is only a cap, so a small run keeps it: on a busy machine it could run no job.
+    sizes = bench.size(flow.jobs), 1.5 * max(1, bench.scale)
     if not flow.behind:
         return bench.alone(_run, name, *sizes)
     database = bench.million(delay=86400 if flow.behind == "delayed" else 0)

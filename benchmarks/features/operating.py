@@ -47,7 +47,8 @@ def _python_ms(*words: str, folder: str | None = None) -> float:
     command = [sys.executable, *words]
     finished = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60)
     # The doctor's status is 1 when it finds a problem, as a backlog with no runner is.
-    if finished.returncode > ("doctor" in words) or "Traceback" in finished.stderr:
+    fine = (0, 1) if "doctor" in words else (0,)
+    if finished.returncode not in fine or "Traceback" in finished.stderr:
         raise RuntimeError(f"{' '.join(words)}: {finished.stderr}")
     return 1000 * (time.monotonic() - began)
 

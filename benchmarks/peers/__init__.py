@@ -10,20 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
-from ..harness import (
-    Case,
-    Row,
-    Sample,
-    add_common_arguments,
-    attempt,
-    choose,
-    interleave,
-    not_installed,
-    progress,
-)
+from ..harness import Case, Row, Sample, attempt, interleave, not_installed, progress
+from ..options import add_common_arguments, choose
 from ..report import Target, print_rows, publish, ratio
 from ..servers import Redis, redis_available
-from ..stores import Stores, postgres_missing
+from ..stores import RESCUE_SECONDS, Stores, postgres_missing
 from . import trials
 from .entrants import ENTRANTS, Entrant
 
@@ -43,7 +34,6 @@ RATIOS = [
     ("64 callers ÷ PgQueuer", "postgres", "64 callers/s", ("pgqueuer",), 5),
     ("drain ÷ PgQueuer", "postgres", "drain/s", ("pgqueuer",), 2),
 ]
-RESCUE_SECONDS = {"sqlite": 2, "postgres": 15}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
