@@ -11,9 +11,9 @@ import pytest
 
 from asyncjobs.cli import main
 from tests import cli_site
-from tests.support import eventually
+from tests.support import eventually, on_sqlite
 
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+sqlite_only = on_sqlite
 
 
 class Result(NamedTuple):

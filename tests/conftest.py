@@ -62,6 +62,17 @@ async def jobs(database):
 
 
 @pytest.fixture
+def work(jobs):
+    """A task of `jobs` that returns "done"."""
+
+    @jobs.task
+    async def work():
+        return "done"
+
+    return work
+
+
+@pytest.fixture
 def spawn(tmp_path):
     """Starts `python ARGUMENTS` in the test's folder. Whatever it leaves running is killed."""
     started = []

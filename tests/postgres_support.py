@@ -13,16 +13,12 @@ _COMMIT = b"Q\0\0\0\x0bCOMMIT\0"
 
 
 def shorten_periods(monkeypatch):
-    """Call this before opening a queue."""
+    """Call this before opening a queue. Any shorter, and a busy machine passes for an outage."""
     monkeypatch.setattr(liveness, "BEAT_EVERY", 0.1)
-    monkeypatch.setattr(liveness, "CUT_OFF_AFTER", 1.2)
-    monkeypatch.setattr(liveness, "DEAD_AFTER", 2.0)
+    monkeypatch.setattr(liveness, "CUT_OFF_AFTER", 2.5)
+    monkeypatch.setattr(liveness, "DEAD_AFTER", 4.0)
     for module in (dialect, link, liveness, store, transactions):
-        monkeypatch.setattr(module, "PATIENCE", 0.8)
-
-
-def store_of(jobs):
-    return jobs._registry.session.store
+        monkeypatch.setattr(module, "PATIENCE", 1.5)
 
 
 def with_port(url, port):

@@ -2,16 +2,12 @@
 
 import json
 
-import asyncpg
-import pytest
-
 from asyncjobs.runner.slots import terms_for
 from asyncjobs.store import claiming
-
-from . import victim
-from .support import eventually
-
-on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+from tests import victim
+from tests.postgres_support import ask
+from tests.support import eventually, is_postgres
+from tests.support import on_sqlite as on_sqlite
 
 
 def start_victim(spawn, database, how="run", *, env=None, stderr=None, **options):
@@ -41,13 +37,10 @@ async def killed(process, jobs):
     """Make sure that a process is gone, and skip PostgreSQL's wait for its heartbeat to run out."""
     process.kill()
     await ended(process)
-    if jobs.database.startswith("postgresql:"):
-        connection = await asyncpg.connect(jobs.database)
+    if is_postgres(jobs.database):
         its_runners = f"SELECT id FROM asyncjobs_runners WHERE pid = {process.pid}"
-        await connection.execute(
-            f"DELETE FROM asyncjobs_heartbeats WHERE runner IN ({its_runners})"
-        )
-        await connection.close()
+        forget = f"DELETE FROM asyncjobs_heartbeats WHERE runner IN ({its_runners})"
+        await ask(jobs.database, forget)
 
 
 def outcomes(job):

@@ -1,8 +1,27 @@
-"""Waiting for things to happen, without guessing how long they take."""
+"""Looking inside a queue, and waiting for things without guessing how long they take."""
 
 import asyncio
 import inspect
 from contextlib import asynccontextmanager
+
+import pytest
+
+from asyncjobs.admin.status import status
+
+on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+
+
+def is_postgres(database):
+    return database.startswith("postgresql:")
+
+
+def store_of(jobs):
+    return jobs._registry.session.store
+
+
+async def runners_of(jobs):
+    """The runners that the database knows, alive or dead."""
+    return (await status(jobs._registry.session)).runners
 
 
 async def eventually(condition, timeout=30):
@@ -41,9 +60,18 @@ async def counted(jobs, **wanted):
     await eventually(matches)
 
 
+async def joined(jobs, runners):
+    """Wait until exactly so many runners have registered."""
+
+    async def all_there():
+        return len(await runners_of(jobs)) == runners
+
+    await eventually(all_there)
+
+
 def advance(jobs, seconds):
     """Move the clock of an open queue, as `asyncjobs.testing` does, but on any store."""
-    jobs._registry.session.store.clock_offset += round(seconds * 1e6)
+    store_of(jobs).clock_offset += round(seconds * 1e6)
 
 
 @asynccontextmanager

@@ -1,20 +1,15 @@
-"""Who may use the admin routes, and the URLs of cron services. Other admin tests build on this."""
+"""Who may use the admin routes, and the URLs of cron services."""
 
-import asyncio
-import json
 import logging
-from contextlib import asynccontextmanager
 
 import pytest
-from yarl import URL
 
 import asyncjobs
 from asyncjobs.web.admin.urls import signed_url
-from tests.hosts import site
-from tests.support import reaches, running, total
+from tests.admin_support import TOKEN, operating
+from tests.admin_support import leave_stuck as leave_stuck
+from tests.support import total
 
-TOKEN = "a long+secret/token%="
-BEARER = {"Authorization": f"Bearer {TOKEN}"}
 READS = ["/health", "/metrics", "/api/overview", "/api/jobs", "/api/jobs/1"]
 WRITES = [
     "/reenable?actions=stomp",
@@ -24,49 +19,6 @@ WRITES = [
     "/api/jobs/retry?ids=1",
     "/api/jobs/cancel?ids=1",
 ]
-
-
-class Operator:
-    def __init__(self, host):
-        self.url = host.url + "/_asyncjobs"
-        self.client = host.client
-
-    async def send(self, method, path, headers=BEARER, **options):
-        """The status and the body, parsed if it is JSON. The path goes out exactly as written."""
-        url = URL(self.url + path, encoded=True)
-        async with self.client.request(method, url, headers=headers, **options) as response:
-            text = await response.text()
-            is_json = response.content_type == "application/json" and text
-            return response.status, json.loads(text) if is_json else text
-
-    async def get(self, path):
-        status, body = await self.send("GET", path)
-        assert status == 200, body
-        return body
-
-    async def post(self, path, **body):
-        status, answer = await self.send("POST", path, json=body)
-        assert status == 200, answer
-        return answer
-
-
-@asynccontextmanager
-async def operating(jobs, adapter="aiohttp", **options):
-    """The admin routes of a site that runs no jobs, unless it is given a run rate."""
-    async with site(adapter, jobs, **{"admin_token": TOKEN, "run_rate": 0, **options}) as host:
-        yield Operator(host)
-
-
-async def leave_stuck(database):
-    """Leave a job of the task `backup` running, with no runner, where no sweep will touch it."""
-    protecting = asyncjobs.JobQueue(database, reenable="all,-backup", grace=0)
-
-    @protecting.task
-    async def backup():
-        await asyncio.Event().wait()
-
-    async with protecting, running(protecting):
-        return (await reaches(protecting, await backup.enqueue(), "running")).id
 
 
 @pytest.fixture

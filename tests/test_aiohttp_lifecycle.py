@@ -11,7 +11,7 @@ import asyncjobs
 from asyncjobs import holds
 from asyncjobs.testing import isolated
 from tests.hosts import listening_socket, serve_aiohttp, url_of
-from tests.support import counted, eventually, total
+from tests.support import counted, eventually, joined, runners_of, total
 
 APP = """
 import socket, sys
@@ -60,22 +60,14 @@ async def test_an_app_starts_and_stops_cleanly(server, spawn, tmp_path, sqlite_f
             **pipes,
         )
     async with asyncjobs.JobQueue(sqlite_file) as jobs:
-        session = jobs._registry.session
-
-        async def runners():
-            return len((await asyncjobs.admin.status.status(session)).runners)
-
-        async def all_started():
-            return await runners() == workers
-
-        await eventually(all_started)
+        await joined(jobs, workers)
         async with aiohttp.ClientSession() as client:
             for _ in range(12):
                 assert (await client.get(url)).status == 200
         await counted(jobs, done=12)
         process.send_signal(signal.SIGTERM)
         output, errors = await asyncio.to_thread(process.communicate)
-        assert (process.returncode, errors, await runners()) == (0, "", 0)
+        assert (process.returncode, errors, await runners_of(jobs)) == (0, "", [])
         assert output == "cleaned up delayed\n" * workers
 
 

@@ -20,15 +20,6 @@ def jobs(sqlite_file):
     return asyncjobs.JobQueue(sqlite_file, grace=0)
 
 
-@pytest.fixture
-def work(jobs):
-    @jobs.task
-    async def work():
-        return "done"
-
-    return work
-
-
 def fastapi_app(jobs, work, **options):
     app = FastAPI()
     app.add_middleware(JobsMiddleware, jobs=jobs, **options)

@@ -77,6 +77,8 @@ async def test_a_broken_backoff_function_does_not_lose_the_job(jobs):
 
     job = await flaky.enqueue()
     await jobs.run(max_jobs=1)
+    # The default backoff is only a second.
+    advance(jobs, -600)
     job = await jobs.get(job.id)
     assert (job.state, job.error) == ("delayed", "OSError: real cause")
 
@@ -265,7 +267,7 @@ async def test_after_a_deploy_unknown_tasks_wait_and_misfits_are_retried(databas
     old, new = asyncjobs.JobQueue(database), asyncjobs.JobQueue(database)
     removed = old.task(name="removed")(lambda: None)
     changed = old.task(name="changed")(lambda page: None)
-    new.task(name="changed")(lambda title: None)
+    new.task(name="changed", backoff=600)(lambda title: None)
     async with old, new:
         await removed.enqueue()
         await changed.enqueue(page=1)

@@ -11,10 +11,9 @@ import pytest
 
 import asyncjobs
 from asyncjobs.store import bulk, stuck, tasks
-
-from .hosts import listening_socket, runner_is_idle, site, url_of
-from .recovery import claim, ended, outcomes
-from .support import advance, counted, eventually, reaches, running
+from tests.hosts import listening_socket, runner_is_idle, site, url_of
+from tests.recovery import claim, ended, outcomes
+from tests.support import advance, counted, eventually, reaches, running, store_of
 
 APP = """
 import resource, socket, sys
@@ -87,7 +86,7 @@ async def test_an_outcome_that_does_not_fit_is_kept_until_there_is_room(sqlite_f
         return "x" * 500_000
 
     async with jobs:
-        connection = jobs._registry.current().store._writing
+        connection = store_of(jobs)._writing
         job = await report.enqueue()
         await connection.execute_fetchall("PRAGMA max_page_count = 50")
         async with running(jobs):
@@ -97,7 +96,9 @@ async def test_an_outcome_that_does_not_fit_is_kept_until_there_is_room(sqlite_f
     assert runs == [1]
 
 
-async def test_a_lock_held_for_30_seconds_stops_only_the_enqueues(sqlite_file, caplog):
+async def test_a_lock_held_for_30_seconds_stops_only_the_enqueues(sqlite_file, caplog, monkeypatch):
+    # Far above the 2 s that a page may wait, so that a slow machine can tell the two apart.
+    monkeypatch.setattr("asyncjobs.store.sqlite.connection.PATIENCE", 12)
     caplog.set_level(logging.INFO, "asyncjobs")
     jobs, sync_jobs = asyncjobs.JobQueue(sqlite_file), asyncjobs.JobQueue(sqlite_file)
     go_on, runs = asyncio.Event(), []
@@ -170,7 +171,7 @@ async def test_a_shutdown_while_the_store_is_locked_ends_and_loses_nothing(
                 go_on.set()
                 runner.cancel()
                 await asyncio.wait([runner])
-                await jobs._registry.current().store.writer.flush()
+                await store_of(jobs).writer.flush()
         assert "some outcomes could not be recorded" in caplog.text
         await jobs.run()
         assert outcomes(await jobs.get(job.id)) == ["lost", "done"]
@@ -182,7 +183,7 @@ async def test_an_enqueue_cancelled_while_it_waits_for_the_lock_does_not_keep_it
         acknowledged = await task.enqueue()
         with locked(sqlite_file), pytest.raises(TimeoutError):
             await asyncio.wait_for(task.enqueue(), 0.05)
-        await jobs._registry.current().store.writer.flush()
+        await store_of(jobs).writer.flush()
         with locked(sqlite_file):
             assert acknowledged in await jobs.list()
 

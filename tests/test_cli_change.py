@@ -1,11 +1,11 @@
 import io
+import os
 import sys
 
 import pytest
 
 from tests import cli_site, cli_support
-from tests.cli_support import sqlite_only
-from tests.support import total
+from tests.support import on_sqlite, total
 
 site = cli_support.site
 
@@ -36,7 +36,7 @@ async def test_cancel_takes_ids_types_and_states(site):
     assert result[1:] == ("Cancelled 1 job.\n", "Job 1 (greet) is still cancelled.\n")
 
 
-@sqlite_only
+@on_sqlite
 async def test_an_unclear_choice_of_jobs_changes_none(site):
     await site.add("greet", 2)
     for arguments, phrase in [
@@ -52,7 +52,7 @@ async def test_an_unclear_choice_of_jobs_changes_none(site):
     assert await states(site) == ["queued", "queued"]
 
 
-@sqlite_only
+@on_sqlite
 @pytest.mark.parametrize(
     ("answer", "status", "left"), [(" Yes\n", 0, 0), ("n\n", 0, 2), ("\n", 0, 2), ("", 2, 2)]
 )
@@ -62,6 +62,22 @@ async def test_purge_shows_the_count_and_asks(site, monkeypatch, answer, status,
     result = await site.call("purge")
     assert "This deletes 2 jobs: 2 queued." in result.err
     assert (result.status, await total(site.jobs, "queued")) == (status, left)
+
+
+@on_sqlite
+async def test_purge_takes_closed_standard_input_for_no_answer(site):
+    await site.add("greet")
+    result = await site.run("purge", preexec_fn=lambda: os.close(0))
+    assert result.status == 2
+    assert result.err.endswith("nothing was deleted: add --yes to go ahead unasked\n"), result
+    assert await states(site) == ["queued"]
+
+
+@on_sqlite
+async def test_a_command_works_with_every_standard_stream_closed(site):
+    await site.add("greet")
+    assert (await site.run("purge", "--yes", preexec_fn=lambda: os.closerange(0, 3))).status == 0
+    assert await states(site) == []
 
 
 async def test_purge_spares_delayed_jobs_unless_they_are_named(site):
@@ -83,14 +99,14 @@ async def test_disable_keeps_jobs_until_enable(site):
     assert (await site.jobs.run()).done == 1
 
 
-@sqlite_only
+@on_sqlite
 async def test_disable_says_when_a_configured_plus_will_undo_it(site):
     async with cli_site.make_queue(reenable="all,+greet"):
         assert "will enable it again" in (await site.call("disable", "greet")).err
         assert (await site.call("disable", "encode")).err == ""
 
 
-@sqlite_only
+@on_sqlite
 async def test_reenable_takes_a_list_that_starts_with_a_minus(site):
     job = await site.strand()
     await site.jobs.disable("greet")

@@ -13,10 +13,10 @@ import pytest
 
 import asyncjobs
 from tests import cli_support
-from tests.cli_support import sqlite_only
+from tests.support import on_sqlite
 
 site = cli_support.site
-pytestmark = sqlite_only
+pytestmark = on_sqlite
 
 
 class Size(enum.Enum):

@@ -4,7 +4,8 @@ from subprocess import PIPE
 
 from asyncjobs.web.admin.urls import signed_url
 from tests import cli_site, cli_support
-from tests.cli_support import finished, sqlite_only
+from tests.cli_support import finished
+from tests.support import on_sqlite
 
 site = cli_support.site
 
@@ -28,7 +29,7 @@ async def test_show_prints_the_number_queued_and_mentions_other_work_apart(site)
     assert json.loads((await site.call("show", "--json")).out) == await site.jobs.counts()
 
 
-@sqlite_only
+@on_sqlite
 async def test_show_group_has_the_format_of_showjobs(site):
     await fill(site)
     assert (await site.call("show", "--group")).out.splitlines() == [
@@ -48,7 +49,7 @@ async def test_a_list_keeps_users_text_as_text(site):
     assert "Traceback" in job["history"][0]["traceback"]
 
 
-@sqlite_only
+@on_sqlite
 async def test_a_list_is_limited_unless_all_are_asked_for(site):
     stored = await site.jobs._tasks["greet"].enqueue_many([{}] * 1200)
     _, out, err = await site.call("show", "--list")
@@ -61,7 +62,7 @@ async def test_a_list_is_limited_unless_all_are_asked_for(site):
     assert lister.stderr.read() == ""
 
 
-@sqlite_only
+@on_sqlite
 async def test_tasks_say_where_a_job_is_running_and_whether_that_runner_lives(site):
     await fill(site)
     await site.strand()
@@ -76,7 +77,7 @@ async def test_tasks_say_where_a_job_is_running_and_whether_that_runner_lives(si
     assert f"process {pid} on {socket.gethostname()} (dead)" in (await site.call("tasks")).out
 
 
-@sqlite_only
+@on_sqlite
 async def test_urls_are_signed_with_the_token_of_the_environment(site, monkeypatch):
     assert (await site.call("tasks", "--urls")).refused("ASYNCJOBS_ADMIN_TOKEN")
     monkeypatch.setenv("ASYNCJOBS_ADMIN_TOKEN", cli_site.TOKEN)
@@ -87,7 +88,7 @@ async def test_urls_are_signed_with_the_token_of_the_environment(site, monkeypat
     assert (await site.call("tasks", "--urls", "--actions", "all,-gret")).refused("'greet'")
 
 
-@sqlite_only
+@on_sqlite
 async def test_looking_at_a_database_does_not_import_aiohttp(site, spawn):
     script = (
         "import sys; from asyncjobs.cli import main\n"

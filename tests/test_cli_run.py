@@ -8,8 +8,8 @@ from contextlib import suppress
 import pytest
 
 from tests import cli_support
-from tests.cli_support import finished, sqlite_only
-from tests.support import counted, eventually, reaches, total
+from tests.cli_support import finished
+from tests.support import counted, eventually, on_sqlite, reaches, total
 
 site = cli_support.site
 
@@ -31,20 +31,21 @@ async def test_json_result_has_each_attempt_and_nothing_that_jobs_print(site):
     assert "\x1b" not in out + err
 
 
-@sqlite_only
+@on_sqlite
 async def test_limits_and_types_bound_a_run(site):
     await site.add("greet", 3)
     await site.add("explode")
     result = await site.run("run", "--maxjobs", 2, "--type", " Greet ")
     assert result.status == 0
     assert "2 jobs done" in result.out and "--maxjobs" in result.out
+    assert "1 job done" in (await site.run("run", "--type=greet", "--maxtime=1h")).out
     result = await site.run("run", "--type=greet", "--wait", "--maxtime=200 ms", "--result=json")
     assert json.loads(result.out)["reached"] == "time-limit"
     assert await total(site.jobs, "done") == 3
     assert await total(site.jobs, "queued") == 1
 
 
-@sqlite_only
+@on_sqlite
 async def test_a_run_that_runs_nothing_says_why(site):
     await site.add("rated", 2)
     await site.jobs.run()
@@ -62,7 +63,7 @@ async def test_a_run_that_runs_nothing_says_why(site):
     assert "1 job done" in (await site.run("run", "--nothrottle")).out
 
 
-@sqlite_only
+@on_sqlite
 @pytest.mark.parametrize("app", ["nested_app", "starlette_app", "wrapped_app"])
 async def test_jobs_run_between_the_apps_start_up_and_cleanup_and_only_as_asked(site, app):
     await site.add("which_app", 2)
@@ -70,7 +71,7 @@ async def test_jobs_run_between_the_apps_start_up_and_cleanup_and_only_as_asked(
     assert site.events() == ["start-up", "job in the app", "cleanup"]
 
 
-@sqlite_only
+@on_sqlite
 @pytest.mark.parametrize("procs", [1, 2])
 async def test_a_failed_start_up_is_one_line_and_runs_nothing(site, procs):
     await site.add("greet")
@@ -89,14 +90,14 @@ async def test_processes_share_maxjobs_exactly(site):
     assert len(set(site.events())) == 3
 
 
-@sqlite_only
+@on_sqlite
 async def test_a_share_that_one_process_could_not_use_goes_to_another(site):
     await site.add("single", 8)
     assert "6 jobs done" in (await site.run("run", "--procs=2", "--maxjobs=6")).out
     assert await total(site.jobs, "done") == 6
 
 
-@sqlite_only
+@on_sqlite
 @pytest.mark.parametrize(("procs", "number"), [(1, signal.SIGTERM), (2, signal.SIGINT)])
 async def test_a_signal_hands_jobs_back_and_cleans_up(site, procs, number):
     [job] = await site.add("hang")
@@ -113,7 +114,7 @@ async def test_a_signal_hands_jobs_back_and_cleans_up(site, procs, number):
     assert site.events().count("cleanup") == site.events().count("start-up") > 0
 
 
-@sqlite_only
+@on_sqlite
 async def test_a_second_signal_ends_a_blocked_runner_and_loses_nothing(site):
     [job] = await site.add("block")
     runner = site.start("run")
@@ -125,7 +126,7 @@ async def test_a_second_signal_ends_a_blocked_runner_and_loses_nothing(site):
     await reaches(site.jobs, job, "queued")
 
 
-@sqlite_only
+@on_sqlite
 async def test_children_end_with_a_killed_parent_even_when_blocked(site):
     await site.add("block")
     parent = site.start("run", "--procs=2", "--wait")
@@ -136,7 +137,7 @@ async def test_children_end_with_a_killed_parent_even_when_blocked(site):
     assert [task.handle for task in (await site.jobs.reenable()).changed] == ["block"]
 
 
-@sqlite_only
+@on_sqlite
 async def test_a_child_that_dies_ends_the_run_with_status_1(site):
     await site.add("crash")
     result = await site.run("run", "--procs=2", "--wait")
@@ -144,7 +145,7 @@ async def test_a_child_that_dies_ends_the_run_with_status_1(site):
     assert "died with status 9" in result.err
 
 
-@sqlite_only
+@on_sqlite
 async def test_a_closed_pipe_ends_a_run_quietly(site):
     await site.jobs._tasks["encode"].enqueue_many([{}] * 2000)
     runner = site.start("run", "--type=encode", "--wait", "--result=json")
@@ -154,7 +155,7 @@ async def test_a_closed_pipe_ends_a_run_quietly(site):
     await counted(site.jobs, running=0, failed=0)
 
 
-@sqlite_only
+@on_sqlite
 async def test_a_terminal_gets_a_progress_line(site):
     await site.add("greet", 2)
     screen, terminal = pty.openpty()

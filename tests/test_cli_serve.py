@@ -9,11 +9,11 @@ from aiohttp.test_utils import TestClient, TestServer
 
 import asyncjobs
 from tests import cli_site, cli_support
-from tests.cli_support import finished, sqlite_only
-from tests.support import counted, total
+from tests.cli_support import finished
+from tests.support import counted, on_sqlite, total
 
 site = cli_support.site
-pytestmark = sqlite_only
+pytestmark = on_sqlite
 
 
 async def announced(process):

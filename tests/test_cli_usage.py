@@ -6,7 +6,7 @@ import pytest
 from asyncjobs import InvalidValue
 from asyncjobs.cli import main, parser, values
 from tests import cli_support
-from tests.cli_support import sqlite_only
+from tests.support import on_sqlite
 
 site = cli_support.site
 
@@ -36,7 +36,7 @@ def test_unclear_durations_are_refused(text):
         values.duration(text)
 
 
-@sqlite_only
+@on_sqlite
 async def test_wrong_use_is_one_line_that_names_the_cause(site):
     (site.folder / "broken.py").write_text("import os\nimport not_installed_anywhere\n")
     (site.folder / "notes.txt").write_text("This is no database. " * 100)
@@ -65,7 +65,7 @@ async def test_wrong_use_is_one_line_that_names_the_cause(site):
     assert not (site.folder / "missing.db").exists()
 
 
-@sqlite_only
+@on_sqlite
 async def test_a_module_that_starts_its_server_on_import_is_told_so(site):
     (site.folder / "eager.py").write_text(
         "from aiohttp import web\nweb.run_app(web.Application(), host='127.0.0.1', port=0)\n"
@@ -74,7 +74,7 @@ async def test_a_module_that_starts_its_server_on_import_is_told_so(site):
     assert result.refused("eager.py:2", '__name__ == "__main__"'), result
 
 
-@sqlite_only
+@on_sqlite
 async def test_the_queue_may_be_named_in_several_ways(site, monkeypatch):
     await site.add("greet")
     for name in ("ASYNCJOBS_APP", "ASYNCJOBS_DB"):

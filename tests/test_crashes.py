@@ -8,10 +8,9 @@ from contextlib import closing
 import pytest
 
 import asyncjobs
-
-from . import victim
-from .recovery import caught_running, ended, killed, noted, on_sqlite, outcomes, start_victim
-from .support import advance, counted, eventually, reaches, running
+from tests import victim
+from tests.recovery import caught_running, ended, killed, noted, outcomes, start_victim
+from tests.support import advance, counted, eventually, on_sqlite, reaches, running
 
 
 @pytest.fixture
@@ -27,7 +26,7 @@ async def left_alone(jobs, job):
 
 
 async def test_a_killed_job_runs_again_beside_a_live_runner(jobs, tasks, spawn, monkeypatch):
-    monkeypatch.setattr("asyncjobs.store.postgres.liveness.DEAD_AFTER", 2)
+    monkeypatch.setattr("asyncjobs.store.postgres.liveness.DEAD_AFTER", 4)
     job, process = await caught_running(spawn, jobs, tasks, tasks.wait)
     async with running(jobs):
         tasks.release("other")

@@ -1,7 +1,6 @@
 """The dashboard in a real browser."""
 
 import re
-import shutil
 import socket
 from urllib.parse import quote
 
@@ -9,32 +8,24 @@ import aiohttp
 import pytest
 import pytest_asyncio
 from aiohttp import web
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 import asyncjobs
+from tests.admin_support import TOKEN, leave_stuck, operating
+from tests.browsers import chromium
 from tests.hosts import listening_socket, serve_aiohttp
 from tests.support import counted, reaches, total
-from tests.test_admin import TOKEN, leave_stuck, operating
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
-expect.set_options(timeout=30_000)
 
 LOGIN = f"#token={quote(TOKEN)}"
 MARKUP = '<img src=x onerror="alert(1)"><b>bold</b>'
-OFFLINE = "--disable-background-networking --disable-component-update --disable-sync --disable-quic"
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        pytest.skip("install Chromium to run these: apt-get install chromium")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-gpu", "--no-first-run", *OFFLINE.split()]
-        )
+    async with chromium() as browser:
         yield browser
-        await browser.close()
 
 
 @pytest_asyncio.fixture(loop_scope="module")

@@ -10,14 +10,14 @@ from xml.etree import ElementTree
 import aiohttp
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 import asyncjobs
 from asyncjobs.demo import create_app, jobs, markup, tasks
 from asyncjobs.demo.titles import Title
 from asyncjobs.demo.wiki import WIKI, Tables
-
-from .support import counted, eventually, total
+from tests.browsers import chromium
+from tests.support import counted, eventually, total
 
 PLANTS = 300
 SERVER = """
@@ -285,11 +285,7 @@ def test_a_postgresql_url_is_refused_without_quoting_it():
 
 
 async def test_a_category_fills_in_the_browser_without_a_reload(client):
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(
-            executable_path=shutil.which("chromium"),
-            args=["--disable-background-networking", "--disable-component-update"],
-        )
+    async with chromium() as browser:
         page = await browser.new_page(viewport={"width": 360, "height": 700})
         await page.goto(str(client.make_url("/edit/Amber_fern")))
         await page.fill("textarea", "[[Category:Favourites]] " + "long" * 50)
@@ -299,6 +295,5 @@ async def test_a_category_fills_in_the_browser_without_a_reload(client):
         await page.get_by_role("link", name="Favourites").click()
         await expect(page.locator("main")).to_contain_text("0 pages")
         await jobs.run()
-        await expect(page.locator("main")).to_contain_text("Amber fern", timeout=30_000)
-        await expect(page.get_by_label("Jobs")).to_contain_text("0 jobs waiting", timeout=30_000)
-        await browser.close()
+        await expect(page.locator("main")).to_contain_text("Amber fern")
+        await expect(page.get_by_label("Jobs")).to_contain_text("0 jobs waiting")

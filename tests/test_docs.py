@@ -1,6 +1,7 @@
 """The manual's examples run, its commands parse, and its links lead somewhere."""
 
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,10 +10,17 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 import asyncjobs
+import benchmarks.__main__
+from asyncjobs.cli import parser
 from tests.support import counted
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PARSERS = {"asyncjobs": parser.parse, "python -m benchmarks": benchmarks.__main__.parse}
+# At the start of a line, or after a prompt, `&&`, a folder or `python -m`, up to an operator.
+COMMAND = re.compile(
+    rf"(?:^|\$ |&& |bin/|python -m )({'|'.join(PARSERS)})(?= |$)(.*?)(?: [&|>#].*)?$", re.MULTILINE
+)
 
 WITH_TOP_LEVEL_AWAIT = """
 import ast, asyncio, inspect, sys, types
@@ -25,6 +33,14 @@ if inspect.iscoroutine(rest := eval(code, vars(module))):
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def commands(page):
+    """The program and the arguments of each of our commands in the page's shell blocks."""
+    sessions = "".join(blocks(page, "console")).replace("\\\n", "")
+    typed = re.findall(r"^\$ .*\n", sessions, re.MULTILINE)
+    scripts = "".join([*typed, *blocks(page, "sh"), *blocks(page, "ini")])
+    return COMMAND.findall(scripts.replace("\\\n", ""))
 
 
 def each_page(pages=PAGES):
@@ -48,6 +64,29 @@ async def test_the_first_example_serves_its_page_and_runs_its_job(tmp_path, monk
     async with TestClient(TestServer(example["app"])) as client:
         assert await (await client.post("/sign-up")).text() == "Welcome"
         await counted(example["jobs"], done=1)
+
+
+@each_page([page for page in PAGES if commands(page)])
+def test_the_commands_of_a_page_parse(page):
+    for program, arguments in commands(page):
+        try:
+            PARSERS[program](shlex.split(arguments))
+        except SystemExit as stop:
+            assert stop.code == 0, f"{program} {arguments}"
+
+
+def test_commands_are_found_however_a_page_writes_them(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "```console\n$ asyncjobs show | cat\nasyncjobs is what it prints\n```\n"
+        "```sh\ncd . && .venv/bin/asyncjobs run \\\n--wait\npython -m benchmarks  # all\n```\n"
+    )
+    found = [(program, shlex.split(words)) for program, words in commands(page)]
+    assert found == [
+        ("asyncjobs", ["show"]),
+        ("asyncjobs", ["run", "--wait"]),
+        ("python -m benchmarks", []),
+    ]
 
 
 @each_page()

@@ -16,8 +16,8 @@ from aiohttp.test_utils import TestClient, TestServer
 
 import asyncjobs
 from tests import cli_site, cli_support
-from tests.cli_support import finished, sqlite_only
-from tests.support import advance, counted, eventually, running
+from tests.cli_support import finished
+from tests.support import advance, counted, eventually, on_sqlite, running
 
 site = cli_support.site
 
@@ -102,7 +102,7 @@ async def test_a_schedule_with_no_runner(jobs):
     assert await jobs.doctor() == []
 
 
-@sqlite_only
+@on_sqlite
 async def test_a_stuck_job_that_the_configured_list_protects(site):
     async with cli_site.make_queue(reenable="all,-hang"):
         await site.strand()
@@ -114,7 +114,7 @@ async def test_a_stuck_job_that_the_configured_list_protects(site):
         assert await site.jobs.doctor() == []
 
 
-@sqlite_only
+@on_sqlite
 async def test_a_frozen_runner(site):
     await site.add("block")
     runner = site.start("run", "--wait")
@@ -141,7 +141,7 @@ async def test_a_disabled_task(site):
         assert await site.jobs.doctor() == []
 
 
-@sqlite_only
+@on_sqlite
 async def test_a_manual_task(site):
     await site.add("encode")
     site.start(*advised(await found(site.jobs, "manual")))
@@ -162,7 +162,7 @@ async def test_a_task_that_no_runner_defines(site):
         assert await site.jobs.doctor() == []
 
 
-@sqlite_only
+@on_sqlite
 async def test_a_rate_limit(site):
     await site.add("rated", 3, run_at=a_while_ago())
     async with running(site.jobs):
@@ -190,7 +190,7 @@ async def test_a_tasks_concurrency(database):
         assert await jobs.doctor() == []
 
 
-@sqlite_only
+@on_sqlite
 async def test_every_slot_taken(site):
     await site.add("hang", 2, run_at=a_while_ago())
     async with running(cli_site.make_queue(concurrency=2)):
@@ -221,7 +221,7 @@ async def test_every_thread_taken(sqlite_file):
             release.set()
 
 
-@sqlite_only
+@on_sqlite
 async def test_inflow_above_the_run_rate_and_the_rate_that_would_do(site):
     async with web_app(cli_site.make_queue(), run_rate=1) as client:
         for _ in range(10):
@@ -237,7 +237,7 @@ async def test_inflow_above_the_run_rate_and_the_rate_that_would_do(site):
         await clears(site.jobs)
 
 
-@sqlite_only
+@on_sqlite
 async def test_a_backlog_under_a_numeric_rate_with_no_traffic(site):
     await site.add("greet", 2, run_at=a_while_ago())
     async with web_app(cli_site.make_queue(), run_rate=1):
@@ -247,7 +247,7 @@ async def test_a_backlog_under_a_numeric_rate_with_no_traffic(site):
         assert await site.jobs.doctor() == []
 
 
-@sqlite_only
+@on_sqlite
 async def test_the_internal_connection_down(site):
     async with web_app(site.jobs, mode="internal", internal_url="unix:jobs.sock") as client:
         await client.get("/")

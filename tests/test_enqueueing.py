@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 import asyncjobs
-from tests.support import advance, counted, total
+from tests.support import advance, counted, store_of, total
 
 
 async def test_a_job_is_a_snapshot_of_its_call(jobs):
@@ -96,7 +96,7 @@ async def test_one_bad_write_does_not_fail_the_others_in_its_commit(jobs):
         raise ZeroDivisionError
 
     await jobs.counts()
-    bad = jobs._registry.session.store.write(broken)
+    bad = store_of(jobs).write(broken)
     good = await asyncio.gather(work.enqueue(), work.enqueue())
     with pytest.raises(ZeroDivisionError):
         await bad

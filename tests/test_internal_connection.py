@@ -9,17 +9,17 @@ import pytest
 from aiohttp import web
 
 import asyncjobs
-from asyncjobs.admin.status import status
 from asyncjobs.web import connection, endpoint, service
 from asyncjobs.web.connection import own_targets
 from asyncjobs.web.endpoint import Ticket
 from tests.hosts import runner_is_idle, serve_aiohttp, site, url_of
-from tests.support import advance, counted, eventually, total
+from tests.support import advance, counted, eventually, runners_of, store_of, total
 
 
 @pytest.fixture(autouse=True)
-def impatient(monkeypatch):
-    monkeypatch.setattr(connection, "TIMEOUT", 0.3)
+def periods(monkeypatch):
+    # A slow machine must not pass for an outage.
+    monkeypatch.setattr(connection, "TIMEOUT", 30)
     monkeypatch.setattr(connection, "PROBE_EVERY", 0.05)
 
 
@@ -67,15 +67,17 @@ async def mock(handler):
 
 
 async def outage(jobs):
-    runners = (await status(jobs._registry.session)).runners
+    runners = await runners_of(jobs)
     return next((runner.report.outage for runner in runners if runner.report.outage), None)
 
 
 @pytest.mark.parametrize("fault", ["refused", "hangs", "redirect", "login page"])
 @pytest.mark.parametrize(("pages", "rate", "earned"), [(10, 2.5, 25), (30, 0.1, 3)])
 async def test_no_credit_is_lost_when_the_connection_fails(
-    adapter, jobs, closed_port, caplog, fault, pages, rate, earned
+    adapter, jobs, closed_port, caplog, monkeypatch, fault, pages, rate, earned
 ):
+    if fault == "hangs":
+        monkeypatch.setattr(connection, "TIMEOUT", 0.3)
     over, paths = asyncio.Event(), set()
 
     async def proxy(request):
@@ -170,7 +172,6 @@ async def test_requests_are_merged_on_one_kept_alive_connection(jobs):
         mock(runner) as url,
         site("aiohttp", jobs, mode="internal", internal_url=url) as wiki,
     ):
-        connection.TIMEOUT = 30
         await wiki.pages(20)
         go_on.set()
         await eventually(lambda: sum(count for _, count in requests) == 20)
@@ -179,7 +180,7 @@ async def test_requests_are_merged_on_one_kept_alive_connection(jobs):
 
 
 async def test_a_forged_replayed_or_expired_request_earns_nothing(adapter, jobs, queue):
-    store = jobs._registry.session.store
+    store = store_of(jobs)
     async with (
         site(adapter, jobs, mode="internal") as one,
         site(adapter, queue("there"), mode="internal") as other,

@@ -1,9 +1,9 @@
 import asyncio
-import os
+import time
 from itertools import accumulate
 
 import asyncjobs
-from tests.support import advance, counted, eventually, running, total
+from tests.support import advance, counted, joined, running, store_of, total
 
 RACER = """
 import asyncio, os, sys, time, asyncjobs
@@ -27,26 +27,17 @@ asyncio.run(jobs.run(wait=True))
 async def test_limits_hold_with_four_processes_racing(jobs, database, spawn, tmp_path):
     narrow = jobs.task(name="narrow", concurrency=3)(lambda: None)
     throttled = jobs.task(name="throttled", rate_limit=(10, 0.2))(lambda: None)
-    session = jobs._registry.session
     await jobs.counts()
     for _ in range(4):
         spawn("-c", RACER, database)
-
-    async def all_joined():
-        return len((await asyncjobs.admin.status.status(session)).runners) == 4
-
-    await eventually(all_joined)
+    await joined(jobs, 4)
     await narrow.enqueue_many([{}] * 150)
     await throttled.enqueue_many([{}] * 60)
     await counted(jobs, done=210)
     assert max(accumulate(map(int, (tmp_path / "ledger").read_text().split()))) == 3
     starts = sorted(job.history[0].started_at for job in await jobs.list(task=throttled))
-    assert (
-        min(
-            (late - early).total_seconds() for early, late in zip(starts, starts[10:], strict=False)
-        )
-        >= 0.2
-    )
+    windows = [late - early for early, late in zip(starts, starts[10:], strict=False)]
+    assert min(windows).total_seconds() >= 0.2
     assert {job.attempt for job in await jobs.list(limit=300)} == {1}
 
 
@@ -95,10 +86,8 @@ async def test_jobs_that_must_not_run_twice_are_claimed_only_as_they_can_start(j
 
     @jobs.task(max_attempts=1)
     async def once():
-        began = os.times().elapsed
-        while os.times().elapsed - began < 0.005:
-            pass
-        claimed_ahead.append(len(jobs._registry.session.store.writer.riders[0].slots.attempts))
+        time.sleep(0.005)
+        claimed_ahead.append(len(store_of(jobs).writer.riders[0].slots.attempts))
 
     await once.enqueue_many([{}] * 10)
     await jobs.run()

@@ -8,8 +8,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import asyncjobs
 from asyncjobs.admin import metrics
+from tests.admin_support import BEARER, leave_stuck, operating
 from tests.support import advance, eventually
-from tests.test_admin import BEARER, leave_stuck, operating
 
 
 def samples(text):

@@ -5,9 +5,8 @@ import pytest
 
 import asyncjobs
 from asyncjobs import holds
-from asyncjobs.admin.status import status
 from tests.hosts import runner_is_idle, site
-from tests.support import advance, counted, eventually, total
+from tests.support import advance, counted, eventually, runners_of, total
 
 MODES = ["loop", "internal", "sync"]
 
@@ -19,27 +18,20 @@ async def jobs(sqlite_file):
         yield queue
 
 
-@pytest.fixture
-def work(jobs):
-    @jobs.task
-    async def work():
-        return "done"
-
-    return work
-
-
 @pytest.mark.parametrize("mode", MODES)
 async def test_the_page_returns_before_its_job_unless_the_mode_is_sync(adapter, database, mode):
-    jobs, events = asyncjobs.JobQueue(database), []
+    jobs, events, page_arrived = asyncjobs.JobQueue(database), [], asyncio.Event()
 
     @jobs.task
     async def slow():
-        await asyncio.sleep(1)
+        # Long enough for a page that does not wait to overtake it.
+        await (asyncio.sleep(0.2) if mode == "sync" else page_arrived.wait())
         events.append("job")
 
     async with site(adapter, jobs, slow.enqueue, mode=mode) as wiki:
         assert await wiki.pages(1) == [200]
         events.append("page")
+        page_arrived.set()
         await counted(jobs, done=1)
     assert events == (["job", "page"] if mode == "sync" else ["page", "job"])
 
@@ -143,7 +135,7 @@ async def test_without_max_wait_only_credit_runs_jobs(adapter, jobs, work):
 async def test_at_rate_zero_a_process_only_enqueues(adapter, jobs, work, mode):
     async with site(adapter, jobs, work.enqueue, mode=mode, run_rate=0, max_wait=0) as wiki:
         assert await wiki.pages(3) == [200] * 3
-        assert (await status(jobs._registry.session)).runners == []
+        assert await runners_of(jobs) == []
     assert await total(jobs, "queued") == 3
 
 

@@ -77,7 +77,7 @@ async def test_closing_ends_the_wait_for_a_result(database):
 async def test_isolated_swaps_the_store_and_runs_only_on_request(sqlite_file):
     jobs, ran = asyncjobs.JobQueue(sqlite_file), []
 
-    @jobs.task(manual=True)
+    @jobs.task(manual=True, backoff=600)
     async def remind(n):
         ran.append(1 / n)
 
@@ -91,6 +91,6 @@ async def test_isolated_swaps_the_store_and_runs_only_on_request(sqlite_file):
             await remind.enqueue(0)
             with pytest.raises(ZeroDivisionError):
                 await t.run()
-            assert (await t.run(advance=2, raise_errors=False)).attempts == 1
+            assert (await t.run(advance=601, raise_errors=False)).attempts == 1
         assert await jobs.list(state="queued") == [real]
     assert ran == [1]

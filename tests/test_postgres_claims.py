@@ -12,9 +12,8 @@ from asyncjobs.store import claiming, outcomes, rows
 from asyncjobs.store.limits import Terms
 from asyncjobs.store.postgres import vacuum
 from asyncjobs.store.sql import Query
-
-from .postgres_support import ask, connected, store_of
-from .support import counted, eventually, running
+from tests.postgres_support import ask, connected
+from tests.support import counted, eventually, running, store_of
 
 ENTRIES_READ = """SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class
 WHERE relname LIKE 'asyncjobs%'"""

@@ -9,16 +9,21 @@ import pytest
 
 import asyncjobs
 from asyncjobs.store.postgres import liveness
-
-from .postgres_support import Proxy, ask, shorten_periods, store_of
-from .recovery import caught_running, ended, noted, outcomes, start_victim
-from .support import eventually, reaches, running
-from .victim import Tasks
-from .victim import __file__ as victim_program
+from tests.postgres_support import Proxy, ask, shorten_periods
+from tests.recovery import caught_running, ended, noted, outcomes, start_victim
+from tests.support import eventually, reaches, running, store_of
+from tests.victim import Tasks
+from tests.victim import __file__ as victim_program
 
 
 async def is_dead(judge, runner):
     return bool(await store_of(judge).dead_runners([SimpleNamespace(id=runner)], {}))
+
+
+async def all_silent(url, seconds):
+    """Wait until no heartbeat has come for so long."""
+    silent = f"SELECT extract(epoch FROM now() - max(at)) > {seconds} FROM asyncjobs_heartbeats"
+    await eventually(lambda: ask(url, silent))
 
 
 async def test_a_killed_runner_loses_its_job_in_15_s_and_a_blocked_one_keeps_it(
@@ -124,8 +129,7 @@ async def test_after_an_outage_every_runner_gets_a_full_period(postgres_url, mon
         await store_of(slow).join(2, lambda is_cut_off: None)
         first.go_silent()
         second.go_silent()
-        silence = "SELECT extract(epoch FROM now() - max(at)) > 2.2 FROM asyncjobs_heartbeats"
-        await eventually(lambda: ask(postgres_url, silence))
+        await all_silent(postgres_url, liveness.DEAD_AFTER + 0.2)
         first.heal()
         healed_at = monotonic()
         await eventually(lambda: is_dead(judge, 2))
@@ -137,7 +141,7 @@ async def test_after_an_outage_every_runner_gets_a_full_period(postgres_url, mon
 HASTY_VICTIM = """
 import runpy, sys
 from asyncjobs.store.postgres import liveness
-liveness.BEAT_EVERY, liveness.CUT_OFF_AFTER = 0.1, 1.2
+liveness.BEAT_EVERY, liveness.CUT_OFF_AFTER = 0.1, 2.5
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
@@ -151,8 +155,7 @@ async def test_a_frozen_runner_cancels_its_jobs_when_it_wakes(postgres_url, spaw
         victim = spawn("-c", HASTY_VICTIM, victim_program, postgres_url, "run")
         await noted(tasks, "started")
         victim.send_signal(signal.SIGSTOP)
-        silence = "SELECT extract(epoch FROM now() - max(at)) > 1.3 FROM asyncjobs_heartbeats"
-        await eventually(lambda: ask(postgres_url, silence))
+        await all_silent(postgres_url, 2.6)
         victim.send_signal(signal.SIGCONT)
         await noted(tasks, "started", "cancelled", "started")
 

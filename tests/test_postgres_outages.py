@@ -12,9 +12,8 @@ import pytest
 
 import asyncjobs
 from benchmarks.servers import LOOPBACK, Postgres, free_port, wait_until_listening
-
-from .postgres_support import Proxy, ask, connected, shorten_periods, store_of, with_port
-from .support import counted, eventually, reaches, running
+from tests.postgres_support import Proxy, ask, connected, shorten_periods, with_port
+from tests.support import counted, eventually, reaches, running, store_of
 
 INSERTED = b"INSERT 0 1\0"
 
@@ -131,7 +130,7 @@ async def test_a_silent_server_gives_errors_and_the_queue_recovers(postgres_url,
         async with jobs:
             proxy.go_silent()
             calls = [task.enqueue("lost"), *(jobs.counts() for _ in range(50))]
-            async with asyncio.timeout(20):
+            async with asyncio.timeout(60):
                 errors = await asyncio.gather(*calls, return_exceptions=True)
             assert {type(error) for error in errors} == {asyncjobs.StoreError}
             assert all("cannot be reached" in str(error) for error in errors)

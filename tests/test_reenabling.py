@@ -3,10 +3,8 @@ import asyncio
 import pytest
 
 import asyncjobs
-from asyncjobs.admin.status import status
-
-from .recovery import claim, outcomes
-from .support import advance, counted, eventually, reaches, running
+from tests.recovery import claim, outcomes
+from tests.support import advance, counted, eventually, reaches, runners_of, running
 
 HANDLES = ("index_search", "generate_sitemap", "jl_backup_job")
 
@@ -244,4 +242,4 @@ async def test_a_stuck_job_gives_way_to_its_waiting_twin_and_the_log_says_so(job
 async def test_a_runner_that_has_left_is_forgotten(database):
     async with site(database) as jobs:
         await jobs.run()
-        assert (await status(jobs._registry.current())).runners == []
+        assert await runners_of(jobs) == []

@@ -6,7 +6,7 @@ import pytest
 
 import asyncjobs
 from asyncjobs.runner import reserve
-from tests.support import counted, eventually, running
+from tests.support import counted, eventually, running, store_of
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def work(jobs, started):
 
 
 def in_reserve(jobs):
-    riders = jobs._registry.session.store.writer.riders
+    riders = store_of(jobs).writer.riders
     return [row.id for rider in riders for _, row in rider.slots.reserve.jobs]
 
 

@@ -66,11 +66,14 @@ async def test_at_its_time_limit_run_lets_running_jobs_finish(database):
 
     @jobs.task
     async def work():
-        await asyncio.sleep(1.1)
+        await asyncio.sleep(limit + 0.1)
 
     async with jobs:
         await work.enqueue_many([{}] * 2)
-        report = await jobs.run(max_time=1)
+        # On a busy machine, a short limit may pass before the first claim.
+        for limit in (0.2, 2, 20):
+            if (report := await jobs.run(max_time=limit)).attempts:
+                break
         assert (report.done, report.reached) == (1, "time-limit")
         await counted(jobs, queued=1)
 

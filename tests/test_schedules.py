@@ -2,7 +2,7 @@ import asyncio
 from datetime import timedelta
 
 import asyncjobs
-from tests.support import advance, counted, running, total
+from tests.support import advance, counted, eventually, running, total
 
 
 def scheduled(database, **schedule):
@@ -42,10 +42,12 @@ async def test_cron_fires_in_its_zone_and_shows_its_next_run(database):
 
 
 async def test_a_waiting_runner_keeps_firing(jobs):
+    async def fired_thrice():
+        return await total(jobs, "done") >= 3
+
     jobs.task(name="tick", every=timedelta(milliseconds=20))(lambda: None)
     async with running(jobs):
-        while await total(jobs, "done") < 3:
-            await asyncio.sleep(0.01)
+        await eventually(fired_thrice)
     assert [task.last_result for task in await jobs.tasks()] == ["done"]
 
 

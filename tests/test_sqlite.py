@@ -13,9 +13,8 @@ import pytest
 import asyncjobs
 from asyncjobs.store.sqlite.checkpoints import LOG_LIMIT
 from asyncjobs.store.sqlite.connection import on_thread
-
-from .recovery import ended
-from .support import running
+from tests.recovery import ended
+from tests.support import running, store_of
 
 RACER = """
 import asyncio, sys
@@ -47,10 +46,6 @@ async def main():
 
 asyncio.run(main())
 """
-
-
-def store_of(jobs):
-    return jobs._registry.current().store
 
 
 async def refusal(database):

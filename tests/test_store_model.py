@@ -16,10 +16,9 @@ from hypothesis.stateful import (
 import asyncjobs
 from asyncjobs.model import STATES, Ending, Outcome, micros
 from asyncjobs.store import outcomes, runners
-
-from .recovery import claim
-from .store_model import OPTIONS, Job, Model
-from .support import advance
+from tests.recovery import claim
+from tests.store_model import OPTIONS, Job, Model
+from tests.support import advance, is_postgres, store_of
 
 # So long that the time which the test really takes does not count.
 LATER = 1000
@@ -43,7 +42,7 @@ class StoreAgainstModel(RuleBasedStateMachine):
     def __init__(self, jobs, wait):
         super().__init__()
         self.jobs, self.wait, self.model = jobs, wait, Model()
-        self.store = jobs._registry.session.store
+        self.store = store_of(jobs)
         self.runners = [wait(self.join()), wait(self.join())]
         # Claims stay here when they are taken away, to be reported too late.
         self.claims = []
@@ -220,7 +219,7 @@ def test_the_store_behaves_as_a_plain_model_of_its_rules(database):
     for handle, options in OPTIONS.items():
         jobs.task(name=handle, timeout=None, **options)(lambda number: None)
     seeded = settings(
-        max_examples=10 if database.startswith("postgresql:") else 100,
+        max_examples=10 if is_postgres(database) else 100,
         stateful_step_count=30,
         derandomize=True,
         deadline=None,

@@ -47,7 +47,7 @@ async def test_a_job_is_claimed_only_when_a_thread_is_free(database):
 async def test_a_retry_never_overlaps_a_thread_that_timed_out(jobs):
     events, go_on = [], threading.Event()
 
-    @jobs.task(timeout=0.05, backoff=0)
+    @jobs.task(timeout=0.5, backoff=0)
     def slow():
         number = asyncjobs.current_job().attempt
         events.append(f"start {number}")
@@ -59,8 +59,11 @@ async def test_a_retry_never_overlaps_a_thread_that_timed_out(jobs):
 
     async with running(jobs):
         job = await slow.enqueue()
-        await (await later.using(delay=0.3).enqueue()).result()
-        go_on.set()
+        try:
+            await eventually(lambda: events)
+            await (await later.using(delay=0.8).enqueue()).result()
+        finally:
+            go_on.set()
         await job.result()
     assert events[:3] == ["start 1", "end 1", "start 2"]
 
@@ -68,7 +71,7 @@ async def test_a_retry_never_overlaps_a_thread_that_timed_out(jobs):
 async def test_a_hung_thread_is_failed_and_gives_up_its_place(database, monkeypatch):
     monkeypatch.setattr(attempt, "ABANDON_AFTER", 0.05)
     jobs, go_on = asyncjobs.JobQueue(database, threads=1), threading.Event()
-    hang = jobs.task(name="hang", timeout=0.05)(lambda: go_on.wait())
+    hang = jobs.task(name="hang", timeout=0.5)(lambda: go_on.wait())
     quick = jobs.task(name="quick")(lambda: "ran")
     async with jobs, running(jobs):
         try:

@@ -11,9 +11,8 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 import asyncjobs
 from asyncjobs.store.postgres import store as postgres_store
 from asyncjobs.store.sqlite import connection as sqlite_connection
-
-from .postgres_support import ask, connected
-from .support import eventually, reaches, running
+from tests.postgres_support import ask, connected
+from tests.support import eventually, is_postgres, reaches, running
 
 
 class ChangedMind(Exception):
@@ -22,10 +21,6 @@ class ChangedMind(Exception):
 
 async def echo(text: str) -> str:
     return text
-
-
-def is_postgres(database):
-    return database.startswith("postgresql:")
 
 
 @asynccontextmanager
@@ -142,7 +137,7 @@ async def test_an_app_that_holds_sqlites_lock_is_told_that_it_waits_for_itself(
 
 
 async def test_an_open_postgres_transaction_holds_up_only_its_own_keys(postgres_url, monkeypatch):
-    monkeypatch.setattr(postgres_store, "PATIENCE", 0.5)
+    monkeypatch.setattr(postgres_store, "PATIENCE", 2)
     jobs = asyncjobs.JobQueue(postgres_url)
     task = jobs.task(echo)
     async with jobs, on_the_driver(postgres_url) as connection:

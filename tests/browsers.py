@@ -1,0 +1,24 @@
+"""The system's Chromium, kept off the network."""
+
+import shutil
+from contextlib import asynccontextmanager
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+OFFLINE = "--disable-background-networking --disable-component-update --disable-sync --disable-quic"
+
+expect.set_options(timeout=30_000)
+
+
+@asynccontextmanager
+async def chromium():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if program is None:
+        pytest.skip("install Chromium to run these: apt-get install chromium")
+    options = ["--disable-gpu", "--no-first-run", *OFFLINE.split()]
+    async with (
+        async_playwright() as playwright,
+        await playwright.chromium.launch(executable_path=program, args=options) as browser,
+    ):
+        yield browser
