@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import subprocess
 import sys
+import sysconfig
 import textwrap
 from datetime import timedelta
 
@@ -169,6 +170,6 @@ async def test_waiting_for_a_limit_uses_no_attempt(jobs):
 
 
 def test_the_installed_command_and_the_module_are_one_program():
-    script = subprocess.check_output([f"{sys.prefix}/bin/asyncjobs", "--help"])
+    script = subprocess.check_output([f"{sysconfig.get_path('scripts')}/asyncjobs", "--help"])
     assert b"reenable" in script
     assert subprocess.check_output([sys.executable, "-m", "asyncjobs", "--help"]) == script

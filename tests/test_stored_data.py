@@ -102,7 +102,8 @@ async def test_stored_jobs_and_tasks_read_as_they_were_written(jobs):
     assert stored[WITH_CLASSES].priority == 5
     tasks = {task.handle: task for task in await jobs.tasks()}
     assert (tasks["paused"].id, tasks["paused"].status) == (9, "DISABLED")
-    assert tasks["greet_the_year"].next_run == datetime(2028, 1, 1, 2, tzinfo=UTC)
+    new_year = datetime(stored[DONE].enqueued_at.year + 1, 1, 1, 2, tzinfo=UTC)
+    assert tasks["greet_the_year"].next_run == new_year
 
 
 async def test_stored_keys_still_find_their_twins_and_ids_carry_on(jobs):
