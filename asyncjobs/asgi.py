@@ -124,7 +124,9 @@ class JobsMiddleware:
         try:
             await service.open(self._host(scope))
         except Error as error:
-            return await send({"type": "lifespan.startup.failed", "message": f"asyncjobs: {error}"})
+            await send({"type": "lifespan.startup.failed", "message": f"asyncjobs: {error}"})
+            # Starlette's test client reports only what is raised.
+            raise
         self._loop = asyncio.get_running_loop()
         answered = False
 

@@ -5,7 +5,9 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import islice
 from typing import TypedDict
+from uuid import UUID
 
 from . import options
 from .definition import Definition, check_priority
@@ -15,6 +17,8 @@ from .options import Duration
 from .session import Registry, Session
 
 LONGEST_METADATA = 16_384
+# One call is one transaction, and other processes wait only so long for the write lock.
+MOST_AT_ONCE = 250_000
 
 
 class UsingOptions(TypedDict, total=False):
@@ -23,7 +27,7 @@ class UsingOptions(TypedDict, total=False):
     delay: Duration | None
     run_at: datetime | None
     priority: int | None
-    unique_key: str | int | None
+    unique_key: str | int | UUID | None
     connection: object
     after: "Iterable[Call] | None"
     deadline: Duration | None
@@ -141,8 +145,10 @@ def _moment(run_at: object) -> int:
 
 
 def _key(key: object) -> str:
-    if isinstance(key, bool) or not isinstance(key, str | int):
-        raise InvalidType(f"unique_key must be a string or an integer, not {type(key).__name__}")
+    if isinstance(key, bool) or not isinstance(key, str | int | UUID):
+        raise InvalidType(
+            f"unique_key must be a string, an integer or a UUID, not {type(key).__name__}"
+        )
     # Quoted, so that it is ASCII and differs from any key taken from arguments.
     text = json.dumps(str(key))
     return text if len(text) <= 64 else f'"{hashlib.sha256(text.encode()).hexdigest()}'
@@ -152,7 +158,9 @@ def _children(registry: Registry, after: object) -> tuple[Call, ...]:
     what = "a list of calls, as in [resize.call(path)]"
     if not isinstance(after, Iterable):
         raise InvalidType(f"after must be {what}, not {type(after).__name__}")
-    children = tuple(after)
+    children = tuple(islice(after, MOST_AT_ONCE + 1))
+    if len(children) > MOST_AT_ONCE:
+        raise InvalidValue(f"after= takes at most {MOST_AT_ONCE:,} calls: give each more work")
     for child in children:
         if not isinstance(child, Call):
             raise InvalidType(f"after must be {what}, but it holds a {type(child).__name__}")

@@ -12,7 +12,7 @@ from .store import outcomes
 class RunningJob(Job[Any]):
     """The job whose code is running."""
 
-    __slots__ = ()
+    __slots__ = ("_is_running",)
 
     @property
     def app(self) -> Any:

@@ -14,12 +14,12 @@ from .model import DONE, RUNNING, STATES, JobFilter, JobRow, to_datetime
 from .options import Duration
 from .session import Session
 from .store import bulk, inspection
+from .store.sql import chunks
 
 R_co = TypeVar("R_co", covariant=True)
 
 # How long `cancel` waits for a running job to stop.
 _CANCEL_PATIENCE = 2.0
-_CHILDREN_PER_READ = 1000
 
 running_job: "ContextVar[Job[Any] | None]" = ContextVar("job", default=None)
 
@@ -28,6 +28,8 @@ class Job(Generic[R_co]):
     """A snapshot of one stored call of a task. `await jobs.get(job.id)` takes a new one."""
 
     __slots__ = ("_row", "_session")
+    # Only ever true of `current_job()`, whose context outlives it in the tasks that it starts.
+    _is_running = False
 
     def __init__(self, session: Session, row: JobRow) -> None:
         self._session = session
@@ -142,8 +144,9 @@ class Job(Generic[R_co]):
     async def cancel(self) -> bool:
         """Cancel the job and its children. Returns `False` if it had ended or is gone.
 
-        A running job ends when its code has stopped, for which this waits up to 2 s. Raises
-        `StoreError`. Cancelling the call may still cancel the job.
+        A running job ends when its code has stopped, for which this waits up to 2 s; code that
+        returns anyway ends it `done`. Raises `StoreError`. Cancelling the call may still
+        cancel the job.
         """
         session = await self._session.registry.opened()
         only_this = JobFilter(ids=(self.id,))
@@ -151,7 +154,8 @@ class Job(Generic[R_co]):
         if not await session.store.read(inspection.count, JobFilter((self.id,), states=(RUNNING,))):
             return bool(changed)
         with suppress(TimeoutError):
-            await asyncio.wait_for(session.results.wait(self.id), _CANCEL_PATIENCE)
+            ended = await asyncio.wait_for(session.results.wait(self.id), _CANCEL_PATIENCE)
+            return ended is None or ended.state != DONE
         return True
 
     async def children(self) -> "list[Job[Any]]":
@@ -161,12 +165,9 @@ class Job(Generic[R_co]):
         """
         session = await self._session.registry.opened()
         found: list[Job[Any]] = []
-        while True:
-            after = found[-1].id if found else None
-            page = await find(session, JobFilter(parent=self.id), _CHILDREN_PER_READ, after)
-            found += page
-            if len(page) < _CHILDREN_PER_READ:
-                return found
+        for ids in chunks(await session.store.read(inspection.children, self.id)):
+            found += await find(session, JobFilter(tuple(ids)), len(ids))
+        return found
 
 
 async def find(
@@ -175,8 +176,9 @@ async def find(
     limit: int,
     after: int | None = None,
     newest_first: bool = False,
+    brief: bool = False,
 ) -> list[Job[Any]]:
-    rows = await session.store.read(inspection.find, wanted, limit, after, newest_first)
+    rows = await session.store.read(inspection.find, wanted, limit, after, newest_first, brief)
     if any(row.task not in session.handles for row in rows):
         await session.tasks()
     return [Job(session, row) for row in rows]
@@ -184,7 +186,8 @@ async def find(
 
 async def _wait(session: Session, job_id: int, timeout: float | None) -> JobRow:
     """The job once it has ended, or the one that superseded it."""
-    in_job = running_job.get() is not None
+    caller = running_job.get()
+    in_job = caller is not None and caller._is_running
     deadline = None if timeout is None else session.loop.time() + timeout
     while True:
         ended = {}

@@ -192,3 +192,4 @@ class JobFilter:
     task: int | None = None
     states: tuple[int, ...] | None = None
     parent: int | None = None
+    up_to: int | None = None

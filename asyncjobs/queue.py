@@ -260,11 +260,21 @@ class JobQueue:
         return await bulk.cancel(session.store, wanted)
 
     async def purge(
-        self, *, task: TaskName | None = None, state: States | None = None, dry_run: bool = False
+        self,
+        *,
+        task: TaskName | None = None,
+        state: States | None = None,
+        up_to: int | None = None,
+        dry_run: bool = False,
     ) -> int:
-        """Delete jobs and say how many. Spares delayed and running ones unless they are named."""
+        """Delete jobs and say how many. Spares delayed and running ones unless they are named.
+
+        `up_to` spares every job with a higher id.
+        """
         session = await self._registry.opened()
         wanted = await selection.job_filter(session, None, task, state, selection.USUALLY_PURGED)
+        if up_to is not None:
+            wanted = replace(wanted, up_to=selection.job_id(up_to))
         if dry_run:
             return await session.store.read(inspection.count, wanted)
         return await bulk.purge(session.store, wanted)

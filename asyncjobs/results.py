@@ -2,6 +2,7 @@
 
 import asyncio
 from contextvars import Context
+from time import monotonic
 
 from .errors import StoreError, UsageError
 from .model import JobRow
@@ -9,6 +10,8 @@ from .store import inspection
 from .store.base import Store
 
 _RETRY_AFTER = 0.5
+# For more waiters than this, a read after every commit would take the jobs' time.
+_MANY = 2000
 
 
 class Results:
@@ -49,7 +52,7 @@ class Results:
     async def _look(self) -> None:
         try:
             while self._stale and self.waiters:
-                self._stale = False
+                self._stale, began = False, monotonic()
                 try:
                     ended = await self._store.read(inspection.endings, list(self.waiters))
                 except StoreError:
@@ -60,6 +63,8 @@ class Results:
                     for future in self.waiters.get(job_id, ()):
                         if not future.done():
                             future.set_result(job)
+                if len(self.waiters) > _MANY:
+                    await asyncio.sleep(2 * (monotonic() - began))
         except Exception as error:
             self._fail_all(error)
 

@@ -89,7 +89,7 @@ class Session:
         if database is None:
             raise UsageError(
                 'the queue has no database: write JobQueue("jobs.db"), or assign jobs.database '
-                "before opening it"
+                "before opening it; if a factory assigns it, give --app that factory"
             )
         self.registry = registry
         self._actions = registry.settings.configured_list()
@@ -111,6 +111,8 @@ class Session:
         self.ids: dict[str, int] = {}
         self.handles: dict[int, str] = {}
         self.definitions: dict[int, Definition] = {}
+        # The tasks that the sweep leaves alone.
+        self.protected: set[int] = set()
         self._opening: asyncio.Task[None] | None = None
         self._registering = asyncio.Lock()
 
@@ -172,9 +174,12 @@ class Session:
         first = not self.definitions
         self._learn(stored)
         self.definitions = {self.ids[definition.handle]: definition for definition in definitions}
+        self.protected = {
+            task for task in self.definitions if stored[task].verdict == Verdict.LEAVE
+        }
         self.ready = len(definitions) == len(self.registry.definitions)
         if first:
-            self._log_rescue_rules(stored)
+            self._log_rescue_rules()
         self.announce()
 
     def _learn(self, stored: dict[int, TaskRow]) -> None:
@@ -182,20 +187,15 @@ class Session:
             self.ids[task.handle] = task.id
             self.handles[task.id] = task.handle
 
-    def _log_rescue_rules(self, stored: dict[int, TaskRow]) -> None:
+    def _log_rescue_rules(self) -> None:
         if self._actions is not None and self.definitions:
             for message in self._actions.select(self.handles).skipped:
                 logger.warning("the configured re-enable list: %s", message)
-        protected = [
-            stored[task].handle
-            for task in self.definitions
-            if stored[task].verdict == Verdict.LEAVE
-        ]
-        if protected:
+        if self.protected:
             logger.warning(
                 "interrupted jobs of %s will not be rescued: they stay running until an operator "
                 "re-enables or cancels them",
-                ", ".join(protected),
+                ", ".join(self.handles[task] for task in sorted(self.protected)),
             )
 
     async def _close(self) -> None:

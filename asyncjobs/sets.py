@@ -8,8 +8,8 @@ from .codec import encode_value
 from .context import current_job
 from .definition import Definition, check_takes_no_arguments
 from .errors import Fail, InvalidType, InvalidValue
-from .model import NewJob
-from .options import expected
+from .model import DEFAULT_DEADLINE, NewJob, micros
+from .options import LONGEST_SECONDS, expected
 from .session import Registry
 from .task import Task
 
@@ -40,13 +40,20 @@ def stepping_through(steps: Sequence[Definition]) -> Callable[[], Coroutine[Any,
         for passed, step in enumerate(steps[position:], position + 1):
             if not stored[session.ids[step.handle]].disabled:
                 checkpoint = encode_value([passed, step.handle, failed], "the checkpoint")
-                raise WaitFor(bare_job(session, step, job._row.metadata), checkpoint)
+                child = bare_job(session, step, job._row.metadata)
+                raise WaitFor(child._replace(deadline=_deadline(step)), checkpoint)
         if failed:
             # An operator's retry starts from the first step.
             await job.save_checkpoint(None)
             raise Fail(f"these steps did not succeed: {', '.join(failed)}")
 
     return run_steps
+
+
+def _deadline(step: Definition) -> int:
+    """A day for waiting, and as long as all the step's attempts may run."""
+    running = (step.timeout or LONGEST_SECONDS) * step.max_attempts
+    return DEFAULT_DEADLINE + micros(min(running, LONGEST_SECONDS))
 
 
 def check_steps(registry: Registry, name: str, steps: Iterable[object]) -> list[Definition]:

@@ -7,7 +7,7 @@ from collections.abc import Coroutine, Iterable, Mapping
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, cast
 
 from . import blocking
-from .calls import Call, CallOptions, UsingOptions, current_metadata, new_job
+from .calls import MOST_AT_ONCE, Call, CallOptions, UsingOptions, current_metadata, new_job
 from .definition import Definition
 from .errors import InvalidType, InvalidValue, NotStorable, UsageError
 from .job import Job
@@ -74,7 +74,8 @@ class Task(Generic[P, R]):
     async def enqueue_many(self, calls: Iterable[Mapping[str, Any]]) -> list[Job[R]]:
         """Store one job for each dict of arguments, all or nothing.
 
-        Raises what `enqueue` does. Cancelling the call may still store them all.
+        Raises what `enqueue` does, and `InvalidValue` past 250,000 jobs. Cancelling the call may
+        still store them all.
         """
         session = self._registry.current()
         encode = self._definition.signature.encode_named
@@ -82,6 +83,11 @@ class Task(Generic[P, R]):
         clock = session.loop.time
         pause_at = clock() + _SLICE
         for named in calls:
+            if len(encoded) == MOST_AT_ONCE:
+                raise InvalidValue(
+                    f"enqueue_many takes at most {MOST_AT_ONCE:,} jobs, so none was stored: "
+                    "call it for each part"
+                )
             if type(named) is not dict and not isinstance(named, Mapping):
                 raise InvalidType(
                     f"enqueue_many takes a dict of arguments for each job, as in [{{'page': 1}}], "

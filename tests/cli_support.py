@@ -11,9 +11,7 @@ import pytest
 
 from asyncjobs.cli import main
 from tests import cli_site
-from tests.support import eventually, on_sqlite
-
-sqlite_only = on_sqlite
+from tests.support import eventually
 
 
 class Result(NamedTuple):

@@ -7,7 +7,6 @@ from asyncjobs.store import claiming
 from tests import victim
 from tests.postgres_support import ask
 from tests.support import eventually, is_postgres
-from tests.support import on_sqlite as on_sqlite
 
 
 def start_victim(spawn, database, how="run", *, env=None, stderr=None, **options):
@@ -51,8 +50,8 @@ async def claim(jobs, runner=1, count=100):
     """Claim jobs as a runner would. Unless `runner` is registered and alive, they are stuck."""
     session = await jobs._registry.opened()
     terms = {
-        task: terms_for(definition, throttle=True)._replace(pools=())
-        for task, definition in session.definitions.items()
+        task: terms_for(session, task, throttle=True)._replace(pools=())
+        for task in session.definitions
     }
     demand = claiming.Demand(
         runner=runner,

@@ -33,6 +33,10 @@ async def purge(args: Namespace) -> int:
     states = list(dict.fromkeys(args.states or (STATES[state] for state in USUALLY_PURGED)))
     async with opened(args) as target:
         handles = await target.handles(args.types)
+        # Jobs that arrive while the question is open were not agreed to.
+        newest = max(
+            (job.id for job in await target.jobs.list(limit=1, newest_first=True)), default=0
+        )
         counts = await counts_of(target.jobs, handles)
         if not (doomed := total(counts, states)):
             terminal.say(f"Nothing to delete: no such job is {' or '.join(states)}.")
@@ -45,7 +49,10 @@ async def purge(args: Namespace) -> int:
             return 0
         # A state that had no job was not shown, so nobody has agreed to lose what it has now.
         shown = [state for state in states if total(counts, [state])]
-        deleted = [await target.jobs.purge(task=each, state=shown) for each in each_or_all(handles)]
+        deleted = [
+            await target.jobs.purge(task=each, state=shown, up_to=newest)
+            for each in each_or_all(handles)
+        ]
     terminal.say(f"Deleted {amount(sum(deleted), 'job')}.")
     return 0
 

@@ -1,5 +1,6 @@
 """Importing the code that `--app` names, and saying where that code fails."""
 
+import asyncio
 import inspect
 import logging
 import os
@@ -7,9 +8,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import (
-    contextmanager,
-)
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -28,12 +27,19 @@ def app_code(activity: str) -> Iterator[None]:
         own = [each for each in frames if _is_the_apps(each.filename)]
         where = f" at {os.path.relpath(own[-1].filename)}:{own[-1].lineno}" if own else ""
         cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-        if isinstance(error, RuntimeError) and "event loop" in cause and "import" in activity:
+        if "import" in activity and any(map(_runs_a_loop, frames)):
             cause = 'it starts a server or a loop; put that under `if __name__ == "__main__":`'
             # The server that it could not start would bury this line under complaints at exit.
             warnings.filterwarnings("ignore", "coroutine .* was never awaited")
             logging.getLogger("asyncio").disabled = True
         raise UsageError(f"{activity} failed{where}: {cause}") from None
+
+
+def _runs_a_loop(frame: traceback.FrameSummary) -> bool:
+    return (
+        frame.name in ("run_app", "run_until_complete")
+        or frame.filename == asyncio.runners.__file__
+    )
 
 
 def _is_the_apps(filename: str) -> bool:

@@ -64,6 +64,8 @@ class Report:
                 "time": round(attempt.seconds * 1000),
             }
             self._json.write((",\n" if self.attempts else '{"jobs": [\n') + json.dumps(entry))
+            # A reader sees each job of a long run, and one that has gone is noticed.
+            self._json.flush()
         self.attempts += 1
         self._done += attempt.outcome == Ending.DONE
         self._errors += attempt.outcome in (Ending.ERROR, Ending.FAILED)

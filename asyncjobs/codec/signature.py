@@ -166,6 +166,8 @@ class Signature:
                 if name not in self._known and not self._takes_any_keyword:
                     hint = did_you_mean(name, self._known)
                     listed = ", ".join(sorted(self._known)) or "none"
+                    if name in ("delay", "run_at", "priority", "unique_key") and not hint:
+                        hint = f" (write task.using({name}=...).enqueue(...))"
                     return f"has no argument {reprlib.repr(name)}{hint}; it takes {listed}"
         for name in self._required:
             if name not in named:

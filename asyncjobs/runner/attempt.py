@@ -70,7 +70,7 @@ class Attempt:
         definition: Definition,
         row: JobRow,
         grant: Grant | None,
-        free_steps: int,
+        unpaced: float,
     ) -> None:
         session = supervisor.session
         self._supervisor = supervisor
@@ -79,17 +79,19 @@ class Attempt:
         self.definition = definition
         self.created = monotonic()
         self.job = RunningJob(session, row)
+        self.job._is_running = True
         self.began: float | None = None
         self.deadline = math.inf
         self.exception: BaseException | None = None
         self._stopping: Outcome | None = None
         self._timed_out = False
-        self._task: asyncio.Task[None] | None = session.loop.create_task(
-            self._run(free_steps), context=Context()
+        # Not through the loop's factory, which may be eager and run the job before it has a slot.
+        self._task: asyncio.Task[None] | None = asyncio.Task(
+            self._run(unpaced), loop=session.loop, context=Context()
         )
 
     def stop(self, ending: Ending, reason: str | None = None) -> None:
-        """Cancel the code. The attempt ends, for the first reason given, when the code returns."""
+        """Cancel the code. Unless it returns anyway, the attempt ends for the first reason."""
         if self._stopping is None:
             self._stopping = Outcome(self.row, ending, error=reason)
             if self._task is not None:
@@ -102,8 +104,7 @@ class Attempt:
         """The page that waits for this job, if one does, need no longer."""
         grant, self.grant = self.grant, None
         if grant is not None:
-            grant.unrecorded -= 1
-            grant.settle_if_over()
+            grant.job_is_over()
 
     def pass_deadline(self) -> None:
         """First cancel the code, and when that was not enough, give up on it."""
@@ -116,10 +117,10 @@ class Attempt:
             self.deadline = monotonic() + ABANDON_AFTER
             self.stop(Ending.ERROR, timed_out)
 
-    async def _run(self, free_steps: int) -> None:
+    async def _run(self, unpaced: float) -> None:
         running_job.set(self.job)
         try:
-            result = await self._supervisor.pacer.drive(self._execute(), free_steps)
+            result = await self._supervisor.pacer.drive(self._execute(), unpaced)
         except LeftBehind:
             # It keeps its slot, so that its runner looks alive for as long as the process is.
             pass
@@ -130,13 +131,9 @@ class Attempt:
             if isinstance(error, KeyboardInterrupt | GeneratorExit):
                 raise
         else:
-            stopping = self._stopping
-            if self._task is None:
-                return
-            if stopping is None or stopping.ending in (Ending.INTERRUPTED, Ending.LOST):
+            # Code that returned has done its work, even if it was asked to stop.
+            if self._task is not None:
                 self._end(Outcome(self.row, Ending.DONE, result))
-            else:
-                self._end(self._interpret(asyncio.CancelledError()))
 
     async def _execute(self) -> str | None:
         definition, supervisor = self.definition, self._supervisor
@@ -164,7 +161,7 @@ class Attempt:
         return await value if inspect.isawaitable(value) else value
 
     def _interpret(self, error: BaseException) -> Outcome:
-        row, stopping = self.row, self._stopping
+        row, stopping, error = self.row, self._stopping, _signal_in(error)
         if self.began is None:
             return Outcome(row, Ending.UNSTARTED)
         if stopping is not None:
@@ -219,9 +216,18 @@ class Attempt:
 
     def _end(self, outcome: Outcome) -> None:
         self._task = None
+        self.job._is_running = False
         self.outcome = outcome
         self.seconds = 0.0 if self.began is None else monotonic() - self.began
         self._supervisor.ended(self)
+
+
+def _signal_in(error: BaseException) -> BaseException:
+    """What a job raised to its runner, even from inside a task group, or else `error` itself."""
+    inner = error
+    while isinstance(inner, BaseExceptionGroup) and len(inner.exceptions) == 1:
+        inner = inner.exceptions[0]
+    return inner if isinstance(inner, Fail | Snooze | WaitFor | MemoryError) else error
 
 
 def _from_users_code(frames: TracebackType | None) -> TracebackType | None:

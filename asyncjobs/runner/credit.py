@@ -16,6 +16,10 @@ class Grant:
         self.fatal = False
         self.settled = asyncio.Event()
 
+    def job_is_over(self) -> None:
+        self.unrecorded -= 1
+        self.settle_if_over()
+
     def settle_if_over(self) -> None:
         if not self.unspent and not self.unrecorded:
             self.settled.set()
@@ -55,9 +59,19 @@ class Credit:
             self.jobs -= self._offered_jobs
             self._release(self._offered_grants)
 
-    def stop_waiting(self, *, offered_only: bool = False) -> None:
+    def keep(self, most: int) -> None:
+        """A limit held back the rest of the offer. Its pages go, and the credit stays for later."""
+        if self.lapses:
+            self.jobs += (
+                min(self._offered_jobs + self._release(self._offered_grants), most)
+                - self._offered_jobs
+            )
+
+    def stop_waiting(self, *, unless_begun: bool = False) -> None:
         """Let pages go without the jobs that they have not started. The credit is kept."""
-        self.jobs += self._release(self._offered_grants if offered_only else self.grants)
+        self.jobs += self._release(
+            [each for each in self.grants if not (unless_begun and each.unrecorded)]
+        )
 
     def _release(self, grants: list[Grant]) -> int:
         unspent = sum(grant.unspent for grant in grants)

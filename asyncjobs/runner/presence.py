@@ -63,7 +63,7 @@ class Presence:
             del blockers[handle]
         report = replace(
             given,
-            tasks=list(self._dispatcher.terms),
+            tasks=list(self._dispatcher.demands.terms),
             concurrency=settings.concurrency,
             threads=settings.threads,
             pages=given.pages - pages_before,

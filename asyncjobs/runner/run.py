@@ -11,7 +11,7 @@ from ..model import Ending
 from ..session import Session
 from .attempt import Attempt
 from .credit import Credit
-from .dispatcher import Policy
+from .demands import Policy
 from .runner import Runner
 
 

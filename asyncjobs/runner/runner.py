@@ -12,7 +12,8 @@ from ..session import Session
 from ..store import runners
 from ..store.base import PATIENCE
 from .credit import Credit, Grant
-from .dispatcher import Dispatcher, Policy
+from .demands import Policy
+from .dispatcher import Dispatcher
 from .presence import Presence, new_runner_id
 from .trouble import Trouble
 from .upkeep import Upkeep

@@ -7,7 +7,6 @@ from itertools import repeat
 from time import monotonic
 
 from ..alarm import Alarm
-from ..definition import Definition
 from ..job import running_job
 from ..model import Ending, JobRow
 from ..session import Session
@@ -15,24 +14,27 @@ from ..store.limits import Terms
 from ..transitions import SUSPECT_LOSSES
 from .attempt import Attempt
 from .credit import Grant
-from .pacing import Pacer
+from .pacing import SLICE, Pacer
 from .reserve import Reserve
 
 _THREADS, _AT_ONCE = "threads", "at once"
-# Enough for a job that awaits a few things, but not for one that loops.
-_OWED_STEPS = 8
+# How much of the loop an owed job gets before it is paced like any other, in seconds.
+_OWED_TIME = 0.02
+_FIRST_STEP = 1e-9
 
 
-def terms_for(definition: Definition, *, throttle: bool) -> Terms:
-    pools = {_THREADS: definition.threaded, _AT_ONCE: _starts_at_once(definition)}
+def terms_for(session: Session, task: int, *, throttle: bool) -> Terms:
+    definition = session.definitions[task]
+    pools = {_THREADS: definition.threaded, _AT_ONCE: _starts_at_once(session, task)}
     rate = definition.rate_limit if throttle else None
     return Terms(definition.concurrency, rate, tuple(name for name in pools if pools[name]))
 
 
-def _starts_at_once(definition: Definition) -> bool:
-    # A crash would fail such a job even if it had only been waiting in line, and a rate counts
-    # from the claim. So each claim takes no more of them than fit in a slice, and none waits.
-    return definition.max_attempts == 1 or definition.rate_limit is not None
+def _starts_at_once(session: Session, task: int) -> bool:
+    # A crash would fail or strand such a job even if it had only been waiting in line, and a rate
+    # counts from the claim. So each claim takes no more of them than may run now, and none waits.
+    definition = session.definitions[task]
+    return definition.max_attempts == 1 or bool(definition.rate_limit) or task in session.protected
 
 
 class Slots:
@@ -46,7 +48,7 @@ class Slots:
         self._give_back = give_back
         self.pacer = Pacer(self._blocked_the_loop)
         self._on_end = on_end
-        self._size = session.registry.settings.concurrency
+        self.size = session.registry.settings.concurrency
         self._free_threads = session.registry.settings.threads
         self._suspects = 0
         self.owed = 0
@@ -55,7 +57,7 @@ class Slots:
         # Nobody else knows this task, so it is cancelled only when all are, as `asyncio.run` does.
         self._bystander = session.loop.create_task(asyncio.Event().wait(), context=Context())
         self.attempts: dict[int, Attempt] = {}
-        self.reserve = Reserve(self._size, give_back)
+        self.reserve = Reserve(self.size, give_back)
         # Jobs that the store took back while their code still runs.
         self.revoked: set[int] = set()
         self.closed = False
@@ -68,7 +70,7 @@ class Slots:
 
     @property
     def free(self) -> int:
-        return self._size - len(self.attempts)
+        return self.size - len(self.attempts)
 
     @property
     def claims(self) -> set[tuple[int, int]]:
@@ -78,7 +80,10 @@ class Slots:
 
     @property
     def pools(self) -> dict[str, int]:
-        return {_THREADS: self._free_threads, _AT_ONCE: self.pacer.steps_per_slice}
+        # On a busy loop commits are far apart, and one slice for each would starve these jobs.
+        slices = int(self.reserve.commit_time / 2 / SLICE)
+        at_once = max(self.pacer.steps_per_slice * max(slices, 1), self.owed)
+        return {_THREADS: self._free_threads, _AT_ONCE: at_once}
 
     @property
     def takes_suspect(self) -> bool:
@@ -86,7 +91,7 @@ class Slots:
 
     def owe(self, jobs: int) -> None:
         """Let so many of the next jobs skip the line, to keep up with the pages that cause them."""
-        self.owed = min(self.owed + jobs, self._size)
+        self.owed = min(self.owed + jobs, self.size)
 
     def forgive(self, jobs: int) -> None:
         self.owed -= min(self.owed, max(jobs, 0))
@@ -126,17 +131,19 @@ class Slots:
             # It was taken from this runner, which claimed it again before it had noticed.
             self.revoke(self.attempts[row.id])
             self._give_back([row])
+            if grant is not None:
+                grant.job_is_over()
             return
         definition = self.session.definitions[row.task]
-        free_steps = 0
+        unpaced = 0.0
         if grant is not None or self.owed:
             self.owed -= grant is None
-            free_steps = _OWED_STEPS
-        elif _starts_at_once(definition):
-            free_steps = 1
+            unpaced = _OWED_TIME
+        elif _starts_at_once(self.session, row.task):
+            unpaced = _FIRST_STEP
         self._free_threads -= definition.threaded
         self._suspects += row.losses >= SUSPECT_LOSSES
-        self.attempts[row.id] = Attempt(self, definition, row, grant, free_steps)
+        self.attempts[row.id] = Attempt(self, definition, row, grant, unpaced)
 
     def _check_deadlines(self) -> None:
         now = monotonic()

@@ -11,7 +11,7 @@ class LeftBehind(BaseException):
 
 
 async def in_thread(function: Callable[[], Any], given_up: Callable[[], bool]) -> Any:
-    """Call `function` in a thread. A cancellation is raised only once it has really returned."""
+    """Call `function` in a thread. A cancellation waits for it, and is raised if it fails."""
     # Not at the top, since commands and programs without such tasks need not wait for it.
     import anyio.to_thread
 
@@ -44,6 +44,6 @@ async def in_thread(function: Callable[[], Any], given_up: Callable[[], bool]) -
         if call.cancelled() and going.locked() and given_up():
             raise LeftBehind
     call.result()
-    if raised := cancellation or failure:
-        raise raised
+    if failure is not None:
+        raise cancellation or failure
     return value

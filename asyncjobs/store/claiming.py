@@ -72,12 +72,15 @@ def claim(tx: Transaction, demand: Demand) -> Operation[Claim]:
     survey = yield from backlog.survey(tx)
     tasks = {task: demand.tasks[task] for task in survey.tasks if task in demand.tasks}
     room = yield from limits.room(tx, tasks)
+    # A job whose window is full is no more ready than a delayed one.
+    for task in [task for task, window in room.windows.items() if window.room <= 0]:
+        del tasks[task]
     picker = _Picker(tx, demand, tasks, room.jobs)
     awaited = yield from picker.awaited()
     on_credit = yield from picker.first(demand.credit)
     overdue, next_overdue = yield from picker.overdue()
     yield from limits.record_starts(tx, awaited + on_credit + overdue, room)
-    openings = [at for task, at in room.opens_at.items() if picker.room[task] <= 0]
+    openings = [each.opens_at for task, each in room.windows.items() if picker.room[task] <= 0]
     times = [at for at in (survey.next_due, next_overdue, *openings) if at is not None]
     look_again_in = min(times) - tx.now if times else None
     return Claim(awaited, on_credit, overdue, picker.limited, picker.more, look_again_in)

@@ -25,6 +25,8 @@ def matching(tx: Transaction, wanted: JobFilter) -> tuple[str, dict[str, Any]]:
         terms.append("id IN :ids")
     if wanted.task is not None:
         terms.append("+task = :task")
+    if wanted.up_to is not None:
+        terms.append("+id <= :up_to")
     if wanted.parent is not None:
         terms.append("parent = :parent")
     if wanted.states is not None:
@@ -41,6 +43,7 @@ def matching(tx: Transaction, wanted: JobFilter) -> tuple[str, dict[str, Any]]:
         "ids": ids,
         "task": wanted.task,
         "parent": wanted.parent,
+        "up_to": wanted.up_to,
         "now": tx.now,
     }
 
@@ -77,6 +80,11 @@ def find(
         state = transitions.state_at(job, tx.now)
         shown.append(job if state == job.state else job._replace(state=state))
     return shown
+
+
+def children(tx: Transaction, parent: int) -> Operation[list[int]]:
+    found = yield Query("SELECT id FROM asyncjobs_jobs WHERE parent = :parent", parent=parent)
+    return sorted([job_id for (job_id,) in found])
 
 
 def count(tx: Transaction, wanted: JobFilter, condition: str = "true") -> Operation[int]:

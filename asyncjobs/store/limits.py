@@ -7,6 +7,8 @@ from typing import NamedTuple
 from ..model import RUNNING, JobRow
 from .sql import Change, Operation, Query, Rows, Transaction
 
+_STARTS = "SELECT at, earlier, jobs FROM asyncjobs_starts WHERE task = :task"
+
 
 class Terms(NamedTuple):
     """What bounds the claims of one task, beyond the runner's free slots."""
@@ -18,11 +20,21 @@ class Terms(NamedTuple):
     pools: tuple[str, ...] = ()
 
 
+class Window(NamedTuple):
+    """The starts of a task within its rate's window."""
+
+    room: int
+    # When the oldest leaves it.
+    opens_at: int
+    # The running total of starts, which each row keeps so that no claim has to add them up.
+    total: int
+
+
 class Room(NamedTuple):
-    """How many more jobs each limited task may start, and when a full window next has room."""
+    """How many more jobs each limited task may start."""
 
     jobs: dict[int, int]
-    opens_at: dict[int, int]
+    windows: dict[int, Window]
 
 
 def room(tx: Transaction, tasks: Mapping[int, Terms]) -> Operation[Room]:
@@ -42,28 +54,28 @@ def room(tx: Transaction, tasks: Mapping[int, Terms]) -> Operation[Room]:
             )
         )
         found.jobs.update((task, most - running.get(task, 0)) for task, most in concurrent.items())
-    for task, (most, window) in rated.items():
-        started, oldest = yield from _starts_within(tx, task, window)
-        found.jobs[task] = min(most - started, found.jobs.get(task, most))
-        found.opens_at[task] = oldest + window
+    for task, (most, length) in rated.items():
+        window = found.windows[task] = yield from _window(tx, task, most, length)
+        found.jobs[task] = min(window.room, found.jobs.get(task, most))
     return found
 
 
 def record_starts(tx: Transaction, jobs: Sequence[JobRow], rated: Room) -> Operation[None]:
-    counts = Counter(job.task for job in jobs if job.task in rated.opens_at)
+    counts = Counter(job.task for job in jobs if job.task in rated.windows)
     if counts:
+        earlier = [rated.windows[task].total for task in counts]
         yield Change(
-            "INSERT INTO asyncjobs_starts SELECT task, :now, jobs FROM :started AS started",
+            "INSERT INTO asyncjobs_starts SELECT task, :now, earlier, jobs FROM :started AS fresh",
             now=tx.now,
-            started=Rows(task=list(counts), jobs=list(counts.values())),
+            started=Rows(task=list(counts), earlier=earlier, jobs=list(counts.values())),
         )
 
 
-def _starts_within(tx: Transaction, task: int, window: int) -> Operation[tuple[int, int]]:
+def _window(tx: Transaction, task: int, most: int, length: int) -> Operation[Window]:
     yield Change(
         "DELETE FROM asyncjobs_starts WHERE task = :task AND at <= :expired",
         task=task,
-        expired=tx.now - window,
+        expired=tx.now - length,
     )
     # Starts seem to lie ahead when the clock was set back, and would close the window until then.
     yield Change(
@@ -71,7 +83,13 @@ def _starts_within(tx: Transaction, task: int, window: int) -> Operation[tuple[i
         task=task,
         now=tx.now,
     )
-    [[started, oldest]] = yield Query(
-        "SELECT sum(jobs), min(at) FROM asyncjobs_starts WHERE task = :task", task=task
+    ends = yield Query(
+        f"""SELECT oldest.at, oldest.earlier, newest.earlier + newest.jobs
+        FROM ({_STARTS} ORDER BY at, earlier LIMIT 1) AS oldest,
+            ({_STARTS} ORDER BY at DESC, earlier DESC LIMIT 1) AS newest""",
+        task=task,
     )
-    return started or 0, oldest or tx.now
+    if not ends:
+        return Window(most, tx.now + length, 0)
+    [[oldest, before, total]] = ends
+    return Window(most - (total - before), oldest + length, total)

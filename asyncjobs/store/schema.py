@@ -51,8 +51,10 @@ CREATE TABLE asyncjobs_tallies (
     PRIMARY KEY (task, state, shard)
 );
 
-CREATE TABLE asyncjobs_starts (task INTEGER NOT NULL, at BIGINT NOT NULL, jobs INTEGER NOT NULL);
-CREATE INDEX asyncjobs_starts_by_task ON asyncjobs_starts (task, at, jobs);
+CREATE TABLE asyncjobs_starts (
+    task INTEGER NOT NULL, at BIGINT NOT NULL, earlier BIGINT NOT NULL, jobs INTEGER NOT NULL
+);
+CREATE INDEX asyncjobs_starts_by_task ON asyncjobs_starts (task, at, earlier);
 
 CREATE TABLE asyncjobs_runners (
     id {{key}}, host TEXT NOT NULL, pid INTEGER NOT NULL, place TEXT NOT NULL,

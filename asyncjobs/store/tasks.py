@@ -44,9 +44,11 @@ def as_registered(
         if old is None:
             old, next_id = TaskRow(next_id, row.handle), next_id + 1
         if row.schedule != old.schedule:
-            old = old._replace(
-                last_tick=now, next_tick=schedule.next_tick(now) if schedule else None
-            )
+            # A tick that is due stays so, since this may be only a look from another release.
+            is_due = old.next_tick is not None and old.next_tick <= now
+            last_tick = (old.last_tick or now) if is_due else now
+            next_tick = schedule.next_tick(last_tick) if schedule else None
+            old = old._replace(last_tick=last_tick, next_tick=next_tick)
         kept = TaskRow._fields.index("verdict")
         tasks[old.id] = TaskRow._make((old.id, *row[1:kept], *old[kept:]))
         ours.append(old.id)

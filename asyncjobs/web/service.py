@@ -12,7 +12,7 @@ from ..model import RunnerReport
 from ..options import expected
 from ..queue import JobQueue
 from ..runner.credit import Credit
-from ..runner.dispatcher import Policy
+from ..runner.demands import Policy
 from ..runner.runner import Runner
 from ..session import Session
 from . import endpoint

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sqlite3
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from ...errors import InvalidType, InvalidValue
 from ..borrowing import driver_connection
 from ..sql import Query, Statement, T, Work, run
 from . import dialect
+from .checkpoints import SAFE_CHECKPOINTS
 
 
 async def run_on(connection: object, path: str, clock_offset: int, work: Work[T]) -> T:
@@ -26,6 +28,9 @@ async def run_on(connection: object, path: str, clock_offset: int, work: Work[T]
             f"connection is to {theirs or 'a database in memory'}, but the queue is in {path}: "
             "one transaction can only cover both if they are the same file"
         )
+    if sqlite3.sqlite_version_info < SAFE_CHECKPOINTS:
+        # The queue's own checkpoints cover what this connection writes.
+        await _fetch(driver, "PRAGMA wal_autocheckpoint = 0")
     # `sqlite3` would begin one at the first INSERT, which is too late to hold the write lock.
     if not driver.in_transaction and driver.isolation_level is not None:
         await driver.execute("BEGIN IMMEDIATE")

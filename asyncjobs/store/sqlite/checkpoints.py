@@ -12,6 +12,7 @@ from contextlib import closing, suppress
 
 from .connection import Connection, connect_here
 
+SAFE_CHECKPOINTS = (3, 51, 3)
 LOG_LIMIT = 8 * 2**20
 _LOOK_EVERY = 0.02
 

@@ -10,9 +10,8 @@ from dataclasses import replace
 from ... import options
 from ...admin import selection
 from ...errors import JobNotFound
-from ...job import Job
+from ...job import Job, find
 from ...queue import JobQueue
-from ...store import inspection
 from ..messages import Reply
 from .parameters import Parameters, whole_number
 from .replies import json_reply
@@ -35,20 +34,14 @@ class JobPages:
         wanted = await selection.job_filter(
             session, None, given.text("task"), given.listed("state")
         )
-        rows = await session.store.read(
-            inspection.find,
-            replace(wanted, parent=given.number("parent")),
-            limit + 1,
-            given.number("after"),
-            order == "newest",
-            brief=True,
+        wanted = replace(wanted, parent=given.number("parent"))
+        jobs = await find(
+            session, wanted, limit + 1, given.number("after"), order == "newest", brief=True
         )
-        if any(row.task not in session.handles for row in rows):
-            await session.tasks()
         return json_reply(
             {
-                "jobs": [_brief(Job(session, row)) for row in rows[:limit]],
-                "next": rows[limit - 1].id if rows[limit:] else None,
+                "jobs": [_brief(job) for job in jobs[:limit]],
+                "next": jobs[limit - 1].id if jobs[limit:] else None,
             }
         )
 

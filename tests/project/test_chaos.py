@@ -21,7 +21,7 @@ def chaos(spawn, tmp_path):
     def run(*words):
         process = spawn(
             *("-m", "benchmarks", "chaos", "--output", tmp_path, "--jobs", 10_000, *words),
-            env={"PYTHONPATH": str(Path(__file__).parent.parent)},
+            env={"PYTHONPATH": str(Path(__file__).parents[2])},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
         )

@@ -235,3 +235,11 @@ async def test_lock_files_are_as_open_to_other_users_as_the_database(sqlite_file
         await jobs.run()
     folder = Path(f"{sqlite_file}-runners")
     assert [path.stat().st_mode & 0o777 for path in (folder, *folder.iterdir())] == [0o770, 0o660]
+
+
+async def test_a_borrowed_connection_leaves_unsafe_checkpoints_to_the_queue(sqlite_file):
+    async with asyncjobs.JobQueue(sqlite_file) as jobs, aiosqlite.connect(sqlite_file) as borrowed:
+        await jobs.task(name="work")(lambda: None).using(connection=borrowed).enqueue()
+        await borrowed.commit()
+        [(pages,)] = await borrowed.execute_fetchall("PRAGMA wal_autocheckpoint")
+    assert (pages == 0) == (sqlite3.sqlite_version_info < (3, 51, 3))

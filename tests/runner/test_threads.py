@@ -53,6 +53,7 @@ async def test_a_retry_never_overlaps_a_thread_that_timed_out(jobs):
         events.append(f"start {number}")
         go_on.wait()
         events.append(f"end {number}")
+        assert number > 1
 
     @jobs.task
     async def later(): ...
@@ -96,3 +97,19 @@ async def test_a_plain_decorator_around_an_async_function_still_runs_it(jobs):
     job = await double.enqueue(4)
     await jobs.run()
     assert await job.result() == 8
+
+
+async def test_a_thread_that_succeeds_after_its_timeout_is_done_and_not_repeated(jobs):
+    timed_out = threading.Event()
+    send = jobs.task(name="send", timeout=0.01, backoff=0)(lambda: timed_out.wait())
+
+    def has_timed_out():
+        riders = jobs._registry.session.store.writer.riders
+        return any(each._timed_out for rider in riders for each in rider.slots.attempts.values())
+
+    job = await send.enqueue()
+    async with running(jobs):
+        await eventually(has_timed_out)
+        timed_out.set()
+        assert await job.result() is True
+    assert (await jobs.get(job.id)).attempt == 1

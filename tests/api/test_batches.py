@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 
 import pytest
 
@@ -162,3 +163,27 @@ async def test_a_set_takes_only_plain_tasks_without_arguments(jobs, child):
     for steps, cause in (([], "no steps"), ([needs], "page"), ([inner], "nest"), (["x"], "a task")):
         with pytest.raises(asyncjobs.Error, match=cause):
             jobs.sequence("outer", steps)
+
+
+async def test_a_step_may_take_as_long_as_its_own_timeout_allows(jobs):
+    go_on = asyncio.Event()
+
+    @jobs.task(timeout=None)
+    async def long():
+        await go_on.wait()
+
+    job = await jobs.sequence("nightly", [long]).enqueue()
+    async with running(jobs):
+        await counted(jobs, running=1, delayed=1)
+        advance(jobs, 10 * 86400)
+        assert (await jobs.get(job.id)).state == "delayed"
+        go_on.set()
+        await job.result()
+
+
+async def test_more_than_fit_in_one_transaction_are_refused(jobs, parent, child):
+    with pytest.raises(ValueError, match="at most 250,000"):
+        parent.using(after=itertools.repeat(child.call()))
+    with pytest.raises(ValueError, match="at most 250,000"):
+        await child.enqueue_many(itertools.repeat({}))
+    assert await jobs.list() == []

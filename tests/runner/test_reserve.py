@@ -93,3 +93,16 @@ def test_the_reserve_follows_the_pace_of_the_jobs():
 
     slow, quick = asyncio.run(rooms())
     assert slow == 0 < quick <= 100 * reserve._MOST_PER_SLOT
+
+
+async def test_a_task_that_is_never_rescued_is_not_claimed_ahead(database):
+    jobs, claimed = asyncjobs.JobQueue(database, concurrency=2, reenable="all,-charge"), []
+
+    @jobs.task
+    async def charge():
+        claimed.append(len(in_reserve(jobs)))
+
+    async with jobs:
+        await charge.enqueue_many([{}] * 200)
+        await jobs.run()
+    assert claimed == [0] * 200

@@ -67,7 +67,7 @@ def test_a_wrong_task_option_is_named(options, cause):
 def test_what_cannot_be_a_task_is_refused():
     jobs = asyncjobs.JobQueue()
     jobs.task(nothing)
-    with refused(r"twice, in tests\.test_options and in tests\.test_options"):
+    with refused(r"twice, in tests\.api\.test_options and in tests\.api\.test_options"):
         jobs.task(nothing)
     with refused("name="):
         jobs.task("send")
@@ -85,7 +85,7 @@ def test_what_cannot_be_a_task_is_refused():
         ({"run_at": datetime(2030, 1, 1)}, "no time zone"),
         ({"run_at": 5}, "datetime"),
         ({"delay": 1, "run_at": datetime(2030, 1, 1, tzinfo=UTC)}, "not both"),
-        ({"unique_key": ("a", 1)}, "string or an integer"),
+        ({"unique_key": ("a", 1)}, "a string, an integer"),
         ({"deadline": 5}, "after="),
     ],
 )

@@ -227,3 +227,21 @@ async def test_purge_spares_delayed_and_running_jobs_unless_named(jobs):
         assert (await endless.using(delay=60).enqueue()).id > last.id
     with pytest.raises(ValueError, match="everything"):
         await jobs.cancel()
+
+
+async def test_a_task_that_outlives_its_job_may_await_a_result(jobs):
+    later, over = [], asyncio.Event()
+    other = jobs.task(name="other")(lambda: 7)
+
+    async def background():
+        await over.wait()
+        return await (await other.enqueue()).result()
+
+    @jobs.task
+    async def starter():
+        later.append(asyncio.create_task(background()))
+
+    async with running(jobs):
+        await (await starter.enqueue()).result()
+        over.set()
+        assert await later[0] == 7

@@ -171,7 +171,7 @@ def run(folder, words):
     return subprocess.run(
         [sys.executable, "-m", "benchmarks", *words.split()],
         cwd=folder,
-        env={**os.environ, "PYTHONPATH": str(Path(__file__).parent.parent)},
+        env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])},
         capture_output=True,
         text=True,
     )

@@ -1,5 +1,5 @@
 import asyncio
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import asyncjobs
 from tests.support import advance, counted, eventually, running, total
@@ -87,3 +87,12 @@ async def test_a_changed_schedule_starts_afresh_and_a_removed_one_stops(database
 async def test_an_interval_carries_on_when_the_clock_is_set_back(database):
     ran = [await run_at(database, seconds, every=100) for seconds in (0, -3650, -3550)]
     assert ran == [0, 0, 1]
+
+
+async def test_a_look_from_another_release_does_not_drop_a_due_tick(database):
+    async with scheduled(database, every=0.2) as live:
+        [task] = await live.tasks()
+        await eventually(lambda: datetime.now(UTC) > task.next_run)
+        async with scheduled(database):
+            pass
+        assert (await live.run(max_jobs=1)).done == 1

@@ -1,5 +1,7 @@
+import asyncio
 import io
 import os
+import subprocess
 import sys
 
 import pytest
@@ -122,3 +124,12 @@ async def test_reenable_takes_a_list_that_starts_with_a_minus(site):
     assert "died; rescued 0 times before; last error: none" in result.out
     assert await states(site) == ["queued"]
     assert (await site.jobs.tasks())[0].status == "DISABLED"
+
+
+async def test_purge_spares_jobs_that_arrive_while_it_asks(site):
+    await site.add("greet", 1)
+    purge = site.start("purge", stdin=subprocess.PIPE)
+    assert "deletes 1 job" in await asyncio.to_thread(purge.stderr.readline)
+    await site.add("greet", 5)
+    await asyncio.to_thread(purge.communicate, "y\n")
+    assert len(await site.jobs.list()) == 5

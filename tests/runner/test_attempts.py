@@ -277,3 +277,37 @@ async def test_after_a_deploy_unknown_tasks_wait_and_misfits_are_retried(databas
     assert (untouched.task, untouched.state, untouched.attempt) == ("removed", "queued", 0)
     assert (misfit.state, misfit.arguments) == ("delayed", {"page": 1})
     assert "page" in misfit.error
+
+
+@pytest.mark.parametrize(
+    ("signal", "state", "attempts"),
+    [(asyncjobs.Fail("no such user"), "failed", 1), (asyncjobs.Snooze(60), "delayed", 0)],
+)
+async def test_fail_and_snooze_work_inside_a_task_group(jobs, signal, state, attempts):
+    @jobs.task
+    async def grouped():
+        async with asyncio.TaskGroup():
+            raise signal
+
+    job = await grouped.enqueue()
+    await jobs.run()
+    job = await jobs.get(job.id)
+    assert (job.state, job.attempt) == (state, attempts)
+
+
+async def test_the_apps_task_factory_does_not_start_jobs(jobs):
+    """An eager one would run a job before it has a slot."""
+    made = []
+
+    def factory(loop, coroutine, **options):
+        made.append(asyncio.Task(coroutine, loop=loop, **options))
+        return made[-1]
+
+    @jobs.task
+    async def work():
+        return asyncio.current_task() in made
+
+    asyncio.get_running_loop().set_task_factory(getattr(asyncio, "eager_task_factory", factory))
+    job = await work.enqueue()
+    await jobs.run()
+    assert await job.result() is False

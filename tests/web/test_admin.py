@@ -7,7 +7,6 @@ import pytest
 import asyncjobs
 from asyncjobs.web.admin.urls import signed_url
 from tests.admin_support import TOKEN, operating
-from tests.admin_support import leave_stuck as leave_stuck
 from tests.support import total
 
 READS = ["/health", "/metrics", "/api/overview", "/api/jobs", "/api/jobs/1"]

@@ -200,3 +200,42 @@ async def test_a_page_whose_client_has_gone_lets_its_job_go(adapter, jobs, work,
             await counted(jobs, queued=1)
         gone.set()
         await counted(jobs, done=1)
+
+
+async def test_a_sync_page_does_not_wait_for_a_slot(adapter, sqlite_file):
+    jobs = asyncjobs.JobQueue(sqlite_file, concurrency=1, grace=0)
+
+    @jobs.task
+    async def endless():
+        await asyncio.Future()
+
+    async with site(adapter, jobs, mode="sync", max_wait=0) as wiki:
+        await endless.enqueue()
+        await counted(jobs, running=1)
+        assert await wiki.pages(1) == [200]
+
+
+async def test_a_sync_page_that_draws_a_job_which_still_runs_here_is_answered(adapter, jobs):
+    calls = []
+
+    @jobs.task
+    async def stuck_once():
+        calls.append(True)
+        if len(calls) == 1:
+            await asyncio.Future()
+
+    await stuck_once.enqueue()
+    async with site(adapter, jobs, lambda: jobs.reenable("+all"), mode="sync") as wiki:
+        first = asyncio.create_task(wiki.pages(1))
+        await eventually(lambda: calls)
+        assert await wiki.pages(1) == await first == [200]
+
+
+async def test_a_job_that_waits_for_its_rate_saves_up_no_credit(jobs, work):
+    hourly = jobs.task(name="hourly", rate_limit=(1, 3600))(lambda: None)
+    await hourly.enqueue_many([{}] * 2)
+    async with site("aiohttp", jobs, mode="sync") as wiki:
+        await wiki.pages(20)
+        await work.enqueue_many([{}] * 20)
+        await runner_is_idle(jobs)
+    assert await total(jobs, "done") == 1

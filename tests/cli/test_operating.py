@@ -12,12 +12,11 @@ import pytest
 import asyncjobs
 from asyncjobs.web.admin.urls import signed_url
 from tests import cli_support
-from tests.cli_support import sqlite_only
+from tests.admin_support import TOKEN, leave_stuck, operating
 from tests.hosts import runner_is_idle
 from tests.hosts import site as hosting
 from tests.recovery import claim
-from tests.support import advance, counted, reaches, running, total
-from tests.test_admin import TOKEN, leave_stuck, operating
+from tests.support import advance, counted, on_sqlite, reaches, running, total
 
 site = cli_support.site
 
@@ -37,7 +36,7 @@ async def test_a_set_is_run_by_its_url_and_paused_like_any_task(jobs):
     await counted(jobs, done=2)
 
 
-@sqlite_only
+@on_sqlite
 async def test_a_new_admin_token_revokes_signed_urls(jobs):
     jobs.task(nothing)
     url = signed_url(TOKEN, "/tasks/1/run")
@@ -55,7 +54,7 @@ async def test_each_database_makes_its_own_secret_and_keeps_it(database, tmp_pat
     assert secrets[0] == secrets[1] != secrets[2]
 
 
-@sqlite_only
+@on_sqlite
 async def test_credit_belongs_to_the_app_whose_page_earned_it(adapter, database):
     one, other = asyncjobs.JobQueue(database), asyncjobs.JobQueue(database)
     work, _ = one.task(nothing), other.task(nothing)
@@ -72,7 +71,7 @@ async def test_credit_belongs_to_the_app_whose_page_earned_it(adapter, database)
         await counted(one, done=1, queued=4)
 
 
-@sqlite_only
+@on_sqlite
 @pytest.mark.parametrize("run_rate", [0, 0.01])
 async def test_sweeps_and_schedules_need_a_rate_above_zero_but_no_credit(jobs, run_rate):
     stuck = await jobs.task(nothing).enqueue()
@@ -119,7 +118,7 @@ async def test_everything_in_postgresql_has_the_prefix(postgres_url):
     assert {name.partition("_")[0] for (name,) in found} == {"asyncjobs"}
 
 
-@sqlite_only
+@on_sqlite
 async def test_show_takes_the_states_of_showjobs(site):
     await site.add("explode", 2)
     await site.jobs.run()
@@ -131,7 +130,7 @@ async def test_show_takes_the_states_of_showjobs(site):
     assert json.loads((await site.call("show", "--json")).out) == await site.jobs.counts()
 
 
-@sqlite_only
+@on_sqlite
 async def test_a_runner_keeps_nothing_of_the_jobs_that_it_has_run(jobs):
     work = jobs.task(nothing)
 

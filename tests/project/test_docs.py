@@ -14,7 +14,7 @@ import benchmarks.__main__
 from asyncjobs.cli import parser
 from tests.support import counted
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PARSERS = {"asyncjobs": parser.parse, "python -m benchmarks": benchmarks.__main__.parse}
 # At the start of a line, or after a prompt, `&&`, a folder or `python -m`, up to an operator.

@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+import anyio
 import pytest
 
 import asyncjobs
@@ -62,10 +63,11 @@ async def test_a_loop_that_never_falls_quiet_still_runs_the_backlog(jobs):
     traffic.cancel()
 
 
-async def test_under_saturating_traffic_jobs_keep_up_with_the_pages_that_enqueue_them(jobs):
+@pytest.mark.parametrize("max_attempts", [1, 10])
+async def test_under_saturating_traffic_jobs_keep_up_with_their_pages(jobs, max_attempts):
     ran = 0
 
-    @jobs.task
+    @jobs.task(max_attempts=max_attempts)
     async def work():
         nonlocal ran
         compute(3 * pacing.SLICE)
@@ -104,3 +106,61 @@ async def test_a_job_in_line_can_time_out_and_be_cancelled_like_any_task(jobs):
     async with running(jobs):
         await eventually(lambda: len(caught) == 20)
         await counted(jobs, done=20)
+
+
+@pytest.mark.parametrize("library", ["asyncio", "anyio"])
+async def test_a_deadline_that_passes_in_line_discards_nothing_that_came_in_time(jobs, library):
+    @jobs.task
+    async def receive():
+        loop = asyncio.get_running_loop()
+        arrived = loop.create_future()
+        with anyio.CancelScope() as scope:
+            async with asyncio.timeout(None) as timeout:
+                expire = scope.cancel if library == "anyio" else lambda: timeout.reschedule(0)
+                arrived.add_done_callback(lambda _: loop.call_soon(expire))
+                loop.call_soon(arrived.set_result, "the item")
+                compute(2 * pacing.SLICE)
+                item = await arrived
+        await asyncio.sleep(0)
+        return item
+
+    job = await receive.enqueue()
+    await jobs.run()
+    assert await job.result(timeout=0) == "the item"
+
+
+async def test_a_shutdown_reaches_jobs_that_wait_in_line_inside_wait_for(jobs):
+    started = []
+
+    @jobs.task
+    async def poll():
+        started.append(True)
+        while True:
+            await asyncio.wait_for(asyncio.sleep(0), 60)
+            compute(pacing.SLICE)
+
+    await poll.enqueue_many([{}] * 20)
+    async with running(jobs):
+        await eventually(lambda: len(started) == 20)
+    await counted(jobs, queued=20)
+
+
+async def test_a_started_job_does_not_wait_for_a_whole_batch_at_each_step(jobs):
+    others = 0
+
+    @jobs.task
+    async def busy():
+        nonlocal others
+        compute(pacing.SLICE)
+        others += 1
+
+    @jobs.task(priority=1)
+    async def stepwise():
+        for _ in range(5):
+            await asyncio.sleep(0)
+        return others
+
+    await busy.enqueue_many([{}] * 200)
+    job = await stepwise.enqueue()
+    await jobs.run()
+    assert await job.result() < 50

@@ -153,6 +153,7 @@ async def test_a_store_that_cannot_open_fails_the_start_up(tmp_path):
         sent.append(message)
 
     jobs = asyncjobs.JobQueue(tmp_path / "missing" / "jobs.db")
-    await JobsMiddleware(FastAPI(), jobs)({"type": "lifespan"}, receive, send)
+    with pytest.raises(asyncjobs.StoreError):
+        await JobsMiddleware(FastAPI(), jobs)({"type": "lifespan"}, receive, send)
     assert [message["type"] for message in sent] == ["lifespan.startup.failed"]
     assert "does not exist" in sent[0]["message"]

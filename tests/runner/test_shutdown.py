@@ -5,10 +5,9 @@ import subprocess
 import pytest
 
 import asyncjobs
-
-from . import victim
-from .recovery import caught_running, ended, noted, on_sqlite, outcomes
-from .support import eventually, reaches, running
+from tests import victim
+from tests.recovery import caught_running, ended, noted, outcomes
+from tests.support import eventually, on_sqlite, reaches, running
 
 CLEAN = [("web", signal.SIGTERM), ("web", signal.SIGINT), ("run", signal.SIGINT)]
 
