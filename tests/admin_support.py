@@ -8,7 +8,7 @@ from yarl import URL
 
 import asyncjobs
 from tests.hosts import site
-from tests.support import reaches, running
+from tests.support import running
 
 TOKEN = "a long+secret/token%="
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
@@ -48,10 +48,14 @@ async def operating(jobs, adapter="aiohttp", **options):
 async def leave_stuck(database):
     """Leave a job of the task `backup` running, with no runner, where no sweep will touch it."""
     protecting = asyncjobs.JobQueue(database, reenable="all,-backup", grace=0)
+    started = asyncio.Event()
 
     @protecting.task
     async def backup():
+        started.set()
         await asyncio.Event().wait()
 
     async with protecting, running(protecting):
-        return (await reaches(protecting, await backup.enqueue(), "running")).id
+        job = await backup.enqueue()
+        await started.wait()
+        return job.id

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from time import monotonic
+from time import monotonic, thread_time
 from typing import cast
 
 from ..alarm import Alarm
@@ -36,6 +36,7 @@ class _Trip:
     demand: Demand | None
     owed: int
     boarded_at: float
+    worked_before: float
     # Whether older jobs were given back meanwhile, which the claimed ones must not overtake.
     overtakes: bool = False
 
@@ -72,13 +73,14 @@ class Dispatcher:
         demand = self.demands.next(ended) if self.claiming else None
         if not reports and demand is None:
             return None
-        self._trip = _Trip(ended, demand, self.slots.owed, monotonic())
+        self._trip = _Trip(ended, demand, self.slots.owed, monotonic(), thread_time())
         return partial(_exchange, runner=self._runner, reports=reports, demand=demand)
 
     def committed(self, claim: Claim | None) -> None:
         trip = self._land()
         self.trouble.succeeded()
         self.slots.reserve.commit_time = monotonic() - trip.boarded_at
+        self.slots.work_per_commit = thread_time() - trip.worked_before
         for attempt in trip.ended if self.credit.lapses else ():
             attempt.release_page()
         if self.on_recorded is not None:

@@ -52,6 +52,8 @@ class Slots:
         self._free_threads = session.registry.settings.threads
         self._suspects = 0
         self.owed = 0
+        # How long the loop worked while the last commit was in flight.
+        self.work_per_commit = 0.0
         # One timer for all attempts, since one each would cost as much as a small job.
         self.deadlines = Alarm(self._check_deadlines)
         # Nobody else knows this task, so it is cancelled only when all are, as `asyncio.run` does.
@@ -81,7 +83,7 @@ class Slots:
     @property
     def pools(self) -> dict[str, int]:
         # On a busy loop commits are far apart, and one slice for each would starve these jobs.
-        slices = int(self.reserve.commit_time / 2 / SLICE)
+        slices = int(self.work_per_commit / 2 / SLICE)
         at_once = max(self.pacer.steps_per_slice * max(slices, 1), self.owed)
         return {_THREADS: self._free_threads, _AT_ONCE: at_once}
 

@@ -10,7 +10,7 @@ import asyncjobs
 from asyncjobs.model import SECOND, Ending, Outcome
 from asyncjobs.store import claiming, outcomes, rows
 from asyncjobs.store.limits import Terms
-from asyncjobs.store.postgres import vacuum
+from asyncjobs.store.postgres import link, vacuum
 from asyncjobs.store.sql import Query
 from tests.postgres_support import ask, connected
 from tests.support import counted, eventually, running, store_of
@@ -44,7 +44,11 @@ def exchange(tx, wanted):
     return len(taken), after - before
 
 
-async def test_claims_read_little_of_a_million_jobs_whatever_the_statistics_say(postgres_url):
+async def test_claims_read_little_of_a_million_jobs_whatever_the_statistics_say(
+    postgres_url, monkeypatch
+):
+    # Far less than it takes to insert the million.
+    monkeypatch.setattr(link, "PLAN_LIFE", 0.05)
     jobs, tasks = queue_of(postgres_url, 100)
     demands = [
         demand(1, 50),

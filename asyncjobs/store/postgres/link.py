@@ -17,7 +17,8 @@ from .dialect import TurnTaken
 from .trouble import cause, explained, is_conflict, needs_new_connection
 
 _OLDEST_SERVER = 14
-_PREPARED_KEPT = 200
+# A plan that was made for an empty table may read all of a full one, so none is kept for long.
+PLAN_LIFE = 1.0
 _LONGEST_PAUSE = 0.5
 # Changes when the server crashes or another takes over, since statistics then start again.
 INCARNATION = "(SELECT stats_reset FROM pg_stat_archiver)"
@@ -52,6 +53,8 @@ class Link:
         }
         self._in_use = asyncio.Lock()
         self._prepared: dict[str, Any] = {}
+        self._plans_expire_at = 0.0
+        self._statement_numbers = count()
         self._local_settings = ""
         # asyncpg's connection, while there is one.
         self.connection: Any = None
@@ -86,12 +89,13 @@ class Link:
     async def prepare(self, sql: str) -> Any:
         if self.pooled:
             return await self.connection.prepare(sql, name="")
-        # Taken out and put back, so that the first entry is the one used longest ago.
-        prepared = self._prepared.pop(sql, None) or await self.connection.prepare(sql)
-        self._prepared[sql] = prepared
-        if len(self._prepared) > _PREPARED_KEPT:
-            del self._prepared[next(iter(self._prepared))]
-        return prepared
+        if monotonic() > self._plans_expire_at:
+            self._plans_expire_at = monotonic() + PLAN_LIFE
+            self._prepared = {}
+        if sql not in self._prepared:
+            name = f"asyncjobs_{next(self._statement_numbers)}"
+            self._prepared[sql] = await self.connection.prepare(sql, name=name)
+        return self._prepared[sql]
 
     def disconnect(self) -> None:
         if self.connection is not None:

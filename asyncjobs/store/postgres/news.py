@@ -39,7 +39,7 @@ class News:
 
     def post(self) -> None:
         self._unsent = True
-        if self._sending_task is None:
+        if self._sending_task is None and not self._thread.stopping:
             self._sending_task = self._thread.spawn(self._keep_sending())
 
     def post_later(self) -> None:

@@ -19,7 +19,7 @@ class StoreThread:
         self._app_loop = asyncio.get_running_loop()
         self._loop = asyncio.new_event_loop()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._stopping = False
+        self.stopping = False
         self._stopped = self._app_loop.create_future()
         # A daemon, or a program that leaves its queue open could not exit.
         threading.Thread(target=self._run, name="asyncjobs-postgres", daemon=True).start()
@@ -28,7 +28,7 @@ class StoreThread:
         self, function: Callable[..., Coroutine[Any, Any, T]], *args: Any
     ) -> asyncio.Future[T]:
         """From the app's loop: await `function` on this one. Cancelling does not withdraw it."""
-        if self._stopping:
+        if self.stopping:
             raise _closed()
         future: asyncio.Future[T] = self._app_loop.create_future()
         self.soon(self.spawn, self._answer(future, function, args))
@@ -36,7 +36,7 @@ class StoreThread:
 
     def soon(self, function: Callable[..., object], *args: Any) -> None:
         """From the app's loop: call `function` on this one."""
-        if not self._stopping:
+        if not self.stopping:
             self._loop.call_soon_threadsafe(function, *args, context=Context())
 
     def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -54,7 +54,7 @@ class StoreThread:
     async def stop(self, last: Callable[[], None]) -> None:
         """Cancel every task, call `last`, and end the thread."""
         self.soon(lambda: self.spawn(self._wind_up(last)))
-        self._stopping = True
+        self.stopping = True
         await asyncio.shield(self._stopped)
 
     def _run(self) -> None:
