@@ -217,6 +217,8 @@ class Attempt:
     def _end(self, outcome: Outcome) -> None:
         self._task = None
         self.job._is_running = False
+        # Fewer objects that wait for the commit mean fewer of the collector's long pauses.
+        del self.job
         self.outcome = outcome
         self.seconds = 0.0 if self.began is None else monotonic() - self.began
         self._supervisor.ended(self)

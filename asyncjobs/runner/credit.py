@@ -67,11 +67,9 @@ class Credit:
                 - self._offered_jobs
             )
 
-    def stop_waiting(self, *, unless_begun: bool = False) -> None:
+    def stop_waiting(self) -> None:
         """Let pages go without the jobs that they have not started. The credit is kept."""
-        self.jobs += self._release(
-            [each for each in self.grants if not (unless_begun and each.unrecorded)]
-        )
+        self.jobs += self._release(self.grants)
 
     def _release(self, grants: list[Grant]) -> int:
         unspent = sum(grant.unspent for grant in grants)

@@ -67,7 +67,9 @@ class Demands:
         # A waiting page's jobs start at once or not at all.
         ahead = 0 if self._credit.grants else slots.reserve.room(ended)
         if slots.free + ahead <= 0:
-            self._credit.stop_waiting(unless_begun=True)
+            # Pages queue behind other pages' jobs, but not behind jobs that nobody waits for.
+            if self._credit.grants and not any(each.grant for each in slots.attempts.values()):
+                self._credit.stop_waiting()
             return None
         credit, max_wait = self._credit.offer(), self._max_wait()
         awaited = session.results.waiters.keys() if policy.behind_pages else set()

@@ -239,3 +239,16 @@ async def test_a_job_that_waits_for_its_rate_saves_up_no_credit(jobs, work):
         await work.enqueue_many([{}] * 20)
         await runner_is_idle(jobs)
     assert await total(jobs, "done") == 1
+
+
+async def test_sync_pages_wait_their_turn_behind_one_anothers_jobs(adapter, sqlite_file):
+    jobs, ran = asyncjobs.JobQueue(sqlite_file, concurrency=1), []
+
+    @jobs.task
+    async def slow():
+        await asyncio.sleep(0.02)
+        ran.append(True)
+
+    async with site(adapter, jobs, slow.enqueue, mode="sync") as wiki:
+        await asyncio.gather(*(wiki.pages(1) for _ in range(5)))
+        assert len(ran) == 5
