@@ -1,6 +1,5 @@
 """Install the package as a stranger would, from a wheel and from a git URL, and use its demo."""
 
-import json
 import re
 import subprocess
 import sys
@@ -33,10 +32,11 @@ def check(source: str, folder: Path) -> None:
             )
             wiki, prefix, token = next(filter(None, links)).groups()
             assert "<html" in fetch(wiki)
-            dashboard = fetch(wiki + prefix)
-            files = re.findall(r'(?:src|href)="([^"#:]+\.(?:js|css))"', dashboard)
-            assert files and all(fetch(wiki + prefix + name) for name in files)
-            assert json.loads(fetch(f"{wiki}{prefix}health", token))
+            assert "static/main.js" in fetch(wiki + prefix)
+            for file in (PROJECT / "asyncjobs/web/admin/static").iterdir():
+                if file.name != "index.html":
+                    assert fetch(f"{wiki}{prefix}static/{file.name}") == file.read_text()
+            assert fetch(f"{wiki}{prefix}health", token).strip() == "ok"
         finally:
             demo.terminate()
     assert demo.returncode == 0
