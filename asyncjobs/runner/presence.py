@@ -58,9 +58,6 @@ class Presence:
         while self._totals[0][0] < now - _REMEMBERED:
             self._totals.popleft()
         _, pages_before, enqueued_before = self._totals[0]
-        blockers = self._dispatcher.slots.blockers
-        for handle in [handle for handle, (_, at) in blockers.items() if at < now - _REMEMBERED]:
-            del blockers[handle]
         report = replace(
             given,
             tasks=list(self._dispatcher.demands.terms),
@@ -68,6 +65,6 @@ class Presence:
             threads=settings.threads,
             pages=given.pages - pages_before,
             enqueued=self._session.enqueued - enqueued_before,
-            blockers={handle: round(longest, 2) for handle, (longest, _) in blockers.items()},
+            blockers=self._dispatcher.slots.blockers.lately(),
         )
         return json.dumps(asdict(report))

@@ -7,12 +7,12 @@ from itertools import repeat
 from time import monotonic
 
 from ..alarm import Alarm
-from ..job import running_job
 from ..model import Ending, JobRow
 from ..session import Session
 from ..store.limits import Terms
 from ..transitions import SUSPECT_LOSSES
 from .attempt import Attempt
+from .blockers import Blockers
 from .credit import Grant
 from .pacing import SLICE, Pacer
 from .reserve import Reserve
@@ -46,7 +46,8 @@ class Slots:
     ) -> None:
         self.session = session
         self._give_back = give_back
-        self.pacer = Pacer(self._blocked_the_loop)
+        self.blockers = Blockers()
+        self.pacer = Pacer(self.blockers.note)
         self._on_end = on_end
         self.size = session.registry.settings.concurrency
         self._free_threads = session.registry.settings.threads
@@ -63,8 +64,6 @@ class Slots:
         # Jobs that the store took back while their code still runs.
         self.revoked: set[int] = set()
         self.closed = False
-        # By handle: the longest that a task held the loop, and when it last did.
-        self.blockers: dict[str, tuple[float, float]] = {}
 
     @property
     def loop_is_ending(self) -> bool:
@@ -100,6 +99,7 @@ class Slots:
 
     def close(self) -> None:
         self.closed = True
+        self.blockers.close()
         self.reserve.empty()
         self.deadlines.cancel()
         self._bystander.cancel()
@@ -154,8 +154,3 @@ class Slots:
                 attempt.pass_deadline()
         for attempt in self.attempts.values():
             self.deadlines.ring_at(attempt.deadline)
-
-    def _blocked_the_loop(self, seconds: float) -> None:
-        if job := running_job.get():
-            longest = max(seconds, self.blockers.get(job.task, (0.0, 0.0))[0])
-            self.blockers[job.task] = (longest, monotonic())

@@ -1,6 +1,7 @@
 """Pacing is shown by counting jobs between events, never by timing them."""
 
 import asyncio
+import gc
 import time
 
 import anyio
@@ -9,7 +10,7 @@ import pytest
 import asyncjobs
 from asyncjobs.runner import pacing
 from tests.hosts import site
-from tests.support import counted, eventually, running
+from tests.support import counted, eventually, running, store_of
 
 
 def compute(seconds):
@@ -164,3 +165,26 @@ async def test_a_started_job_does_not_wait_for_a_whole_batch_at_each_step(jobs):
     job = await stepwise.enqueue()
     await jobs.run()
     assert await job.result() < 50
+
+
+async def test_a_garbage_collection_is_not_blamed_on_the_job_that_it_interrupts(jobs):
+    class SlowToCollect:
+        def __del__(self):
+            compute(1.2 * pacing.BLOCKING)
+
+    @jobs.task
+    async def interrupted():
+        cycle = SlowToCollect()
+        cycle.itself = cycle
+        del cycle
+        gc.collect()
+
+    @jobs.task
+    async def blocking():
+        compute(1.2 * pacing.BLOCKING)
+
+    async with running(jobs):
+        for task in (interrupted, blocking):
+            await (await task.enqueue()).result()
+        [dispatcher] = store_of(jobs).writer.riders
+        assert list(dispatcher.slots.blockers.lately()) == ["blocking"]
