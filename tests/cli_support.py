@@ -11,7 +11,7 @@ import pytest
 
 from asyncjobs.cli import main
 from tests import cli_site
-from tests.support import eventually
+from tests.support import counted, eventually
 
 
 class Result(NamedTuple):
@@ -66,6 +66,8 @@ class Site:
         [job] = await self.add("hang")
         runner = self.start("run")
         await self.pid_running("hang")
+        # Whatever else it claimed has then ended and is recorded.
+        await counted(self.jobs, running=1)
         runner.kill()
         await finished(runner)
 
