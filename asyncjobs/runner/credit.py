@@ -53,19 +53,11 @@ class Credit:
         self.grants = [grant for grant in self.grants if grant.unspent]
         return chain(payers, repeat(None))
 
-    def lapse(self) -> None:
-        """Nothing was ready for the rest of the offer."""
+    def lapse(self, keeping: int = 0) -> None:
+        """The rest of the offer found no job. Its pages go, and at most `keeping` of it stays."""
         if self.lapses:
-            self.jobs -= self._offered_jobs
-            self._release(self._offered_grants)
-
-    def keep(self, most: int) -> None:
-        """A limit held back the rest of the offer. Its pages go, and the credit stays for later."""
-        if self.lapses:
-            self.jobs += (
-                min(self._offered_jobs + self._release(self._offered_grants), most)
-                - self._offered_jobs
-            )
+            unspent = self._offered_jobs + self._release(self._offered_grants)
+            self.jobs += min(unspent, keeping) - self._offered_jobs
 
     def stop_waiting(self) -> None:
         """Let pages go without the jobs that they have not started. The credit is kept."""

@@ -150,7 +150,7 @@ class Dispatcher:
         if more or (claim.limited and claimed):
             self.look()
         elif self.drained and claim.limited:
-            credit.keep(_KEPT_CREDIT_PER_SLOT * slots.size)
+            credit.lapse(keeping=_KEPT_CREDIT_PER_SLOT * slots.size)
         elif self.drained:
             credit.lapse()
             slots.forgive(owed - claimed)
