@@ -14,9 +14,9 @@ from ..core.model import (
     JobFilter,
     JobRow,
     RunnerReport,
-    TaskRow,
     to_datetime,
 )
+from ..core.task_row import TaskRow
 from ..store.base import Store
 from ..store.operations import backlog, inspection, stuck, tallies, tasks
 from ..store.operations.stuck import Census

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from ..api.queue import JobQueue
 from ..api.selection import stored_task
 from ..core.errors import UsageError
-from ..core.model import TaskRow
+from ..core.task_row import TaskRow
 from ..engine.session import Session
 from ..web import settings
 from .loading import load

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable, Mapping
 
-from ..core.model import TaskRow
 from ..core.reenable import Actions, Verdict, find_task
+from ..core.task_row import TaskRow
 from ..runtime.log import logger
 from ..store.base import Store
 from ..store.operations import tasks

@@ -11,10 +11,11 @@ from ..codec import Signature
 from ..core import options
 from ..core.cron import Cron
 from ..core.errors import InvalidType, InvalidValue
-from ..core.model import DEFAULT_TIMEOUT, TaskRow, micros
+from ..core.model import DEFAULT_TIMEOUT, micros
 from ..core.options import Duration
 from ..core.reenable import check_handle
 from ..core.schedule import CronSchedule, IntervalSchedule, Schedule
+from ..core.task_row import TaskRow
 
 
 class TaskOptions(TypedDict, total=False):

@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..core import blame, history
-from ..core.model import DONE, STATES, JobRow, TaskRow
+from ..core.model import DONE, STATES, JobRow
 from ..core.reenable import Actions, Logging, Verdict
+from ..core.task_row import TaskRow
 from ..runtime.log import logger
 from ..store.base import Store
 from ..store.operations import held_back, runners, stuck, tasks

@@ -37,6 +37,10 @@ asyncjobs.cli.main(["migrate", "--db", sys.argv[1]])
 """
 
 WAITING_FOR_A_TABLE = "SELECT count(*) FROM pg_locks WHERE locktype = 'relation' AND NOT granted"
+ACCESS_TO_TABLES = """SELECT relnamespace, relowner,
+    ARRAY(SELECT unnest(coalesce(relacl, acldefault('r', relowner)))::text ORDER BY 1),
+    EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND indisprimary)
+FROM pg_class WHERE relkind = 'r'"""
 
 
 @pytest.fixture
@@ -136,6 +140,28 @@ async def test_a_user_without_the_rights_is_told_what_to_run(database, holds, co
         job = await task.enqueue()
         await jobs.run()
         assert await job.result() == "done"
+
+
+@on_postgres
+@pytest.mark.parametrize("has_grants", [False, True])
+async def test_new_tables_get_the_owner_and_privileges_of_the_jobs_table(old, has_grants, command):
+    owner, app, other = (f'"{role} {old.rpartition("/")[2]}"' for role in ("Own", "App", "Other"))
+    async with connected(old) as admin:
+        before = await admin.fetchval("SELECT array_agg(oid) FROM pg_class")
+        await admin.execute(
+            f"CREATE ROLE {owner}; CREATE ROLE {app}; CREATE ROLE {other};"
+            f"ALTER TABLE asyncjobs_jobs OWNER TO {owner}; CREATE SCHEMA postgres;"
+            f"ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {other}"
+        )
+        if has_grants:
+            await admin.execute(
+                f"GRANT INSERT, UPDATE ON asyncjobs_jobs TO {app} WITH GRANT OPTION;"
+                "GRANT SELECT ON asyncjobs_jobs TO PUBLIC"
+            )
+        assert (await command("migrate", "--db", old))[0] == 0
+        [jobs] = await admin.fetch(f"{ACCESS_TO_TABLES} AND relname = 'asyncjobs_jobs'")
+        added = await admin.fetch(f"{ACCESS_TO_TABLES} AND oid <> ALL($1)", before)
+    assert added and added == [jobs] * len(added)
 
 
 @on_postgres

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ...core.model import DEFAULT_TIMEOUT, DONE, SECOND, NewJob, TaskRow
+from ...core.model import DEFAULT_TIMEOUT, DONE, SECOND, NewJob
 from ...core.reenable import Actions
 from ...core.schedule import Schedule
+from ...core.task_row import TaskRow
 from ..sql import Change, Operation, Query, Rows, Transaction
 from . import enqueueing, limits
 

@@ -2,11 +2,12 @@
 
 Processes of the release before may still be running, so a migration only adds: it keeps every
 column and index that they use, and gives no new column to a table that they fill by position.
-A new table would lack the privileges that were granted on the others.
+A new table needs no step here: it is created with its indexes, and with the owner and the
+privileges of the jobs table.
 """
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ...core.errors import StoreError
 from ..sql import Change, Operation, Query, Transaction
@@ -15,6 +16,11 @@ from .tables import INDEXES, TABLES, Flavour
 FORMAT = 2
 # How many seconds a migration waits for other transactions, which may be migrations too.
 PATIENCE = 60.0
+
+_TABLES_OF_FORMAT_1 = {
+    f"asyncjobs_{name}"
+    for name in ("format", "tasks", "jobs", "arguments", "tallies", "starts", "runners", "nonces")
+}
 
 
 def stored_format(tx: Transaction, flavour: Flavour, name: str) -> Operation[int | None]:
@@ -53,7 +59,11 @@ def migrate(tx: Transaction, flavour: Flavour, name: str) -> Operation[int | Non
     if found == FORMAT:
         return found
     newer = range((found or 0) + 1, FORMAT + 1)
-    steps = _fresh() if found is None else (sql for each in newer for sql in _MIGRATIONS[each]())
+    steps = (
+        _create(TABLES)
+        if found is None
+        else (sql for each in newer for sql in _MIGRATIONS[each](flavour))
+    )
     for sql in (*steps, *(sql for each in newer for sql in flavour.extras.get(each, ()))):
         yield Change(flavour.spelled(sql))
     yield Change(
@@ -78,17 +88,23 @@ def first_format(tx: Transaction) -> Operation[int]:
     return int(found)
 
 
-def _fresh() -> Iterator[str]:
-    yield from map(_create_table, TABLES)
-    yield from map(_create_index, INDEXES)
+def _create(tables: Collection[str]) -> Iterator[str]:
+    yield from map(_create_table, tables)
+    yield from (_create_index(name) for name, index in INDEXES.items() if index.table in tables)
 
 
-def _to_format_2() -> Iterator[str]:
+def _to_format_2(flavour: Flavour) -> Iterator[str]:
+    added = [table for table in TABLES if table not in _TABLES_OF_FORMAT_1]
+    yield from _create(added)
+    yield from (sql.format(table=table) for table in added for sql in flavour.adopt)
     yield _add_column("asyncjobs_format", "first_version")
     yield _add_column("asyncjobs_jobs", "crashes")
     yield _add_column("asyncjobs_jobs", "cancels_children")
     yield _add_column("asyncjobs_tasks", "largest_rate_count")
     yield _add_column("asyncjobs_tasks", "longest_rate_window")
+    yield _add_column("asyncjobs_tasks", "options")
+    yield _add_column("asyncjobs_tasks", "aliases")
+    yield _add_column("asyncjobs_tasks", "secrets")
     yield """UPDATE asyncjobs_tasks
     SET largest_rate_count = rate_count, longest_rate_window = rate_window WHERE rate_count > 0"""
     yield _create_index("asyncjobs_held_back")

@@ -64,6 +64,9 @@ TABLES = {
             # Of all the rate limits that it has had, which older releases may still obey.
             "largest_rate_count": "INTEGER NOT NULL DEFAULT 0",
             "longest_rate_window": "BIGINT NOT NULL DEFAULT 0",
+            "options": "TEXT",
+            "aliases": "TEXT",
+            "secrets": "TEXT",
         }
     ),
     "asyncjobs_jobs": Table(
@@ -132,9 +135,26 @@ TABLES = {
         }
     ),
     "asyncjobs_nonces": Table({"nonce": "TEXT PRIMARY KEY", "expires": "BIGINT NOT NULL"}),
+    "asyncjobs_schedules": Table(
+        {
+            "task": "INTEGER NOT NULL",
+            "schedule_key": "TEXT NOT NULL",
+            "cron": "TEXT",
+            "timezone": "TEXT",
+            "every": "BIGINT",
+            "last_tick": "BIGINT NOT NULL",
+            "next_tick": "BIGINT NOT NULL",
+            "scheduled_job": "BIGINT",
+            # 1 while a tick is due and cannot have its job yet.
+            "waits": "INTEGER NOT NULL",
+            "arguments": "TEXT NOT NULL",
+        },
+        primary_key="task, schedule_key",
+    ),
 }
 
 _JOBS = "asyncjobs_jobs"
+_SCHEDULES = "asyncjobs_schedules"
 INDEXES = {
     "asyncjobs_queued": Index(_JOBS, "task, priority DESC, run_at{then_id}", f"state = {QUEUED}"),
     "asyncjobs_delayed": Index(_JOBS, "run_at, task", f"state = {DELAYED}"),
@@ -150,6 +170,9 @@ INDEXES = {
     "asyncjobs_cancels_children": Index(_JOBS, "id", CANCELS_CHILDREN),
     "asyncjobs_starts_by_task": Index("asyncjobs_starts", "task, at, earlier"),
     "asyncjobs_nonces_by_expiry": Index("asyncjobs_nonces", "expires"),
+    "asyncjobs_next_ticks": Index(_SCHEDULES, "task, next_tick", "waits = 0"),
+    "asyncjobs_waiting_ticks": Index(_SCHEDULES, "task, scheduled_job", "waits = 1"),
+    "asyncjobs_last_ticks": Index(_SCHEDULES, "task, last_tick", "every IS NOT NULL"),
 }
 
 
@@ -167,6 +190,8 @@ class Flavour:
     then_id: str
     # Statements that only this store needs, by the format that brought them.
     extras: Mapping[int, tuple[str, ...]]
+    # Statements that make `{table}`, which a migration has added, as usable as the jobs table.
+    adopt: tuple[str, ...] = ()
 
     def spelled(self, sql: str) -> str:
         return sql.format(job_id=self.job_id, key=self.key, then_id=self.then_id)
@@ -179,6 +204,29 @@ SQLITE = Flavour(
     then_id="",
     extras={},
 )
+
+# Whoever migrates may have another first schema, and default privileges of their own.
+_ADOPT = """DO $$ DECLARE added regclass = '{table}'; jobs record; entry record; BEGIN
+    SELECT relnamespace::regnamespace AS schema, relowner::regrole AS owner,
+        coalesce(relacl, acldefault('r', relowner)) AS privileges
+    INTO jobs FROM pg_class WHERE oid = 'asyncjobs_jobs'::regclass;
+    EXECUTE format('ALTER TABLE %s SET SCHEMA %s', added, jobs.schema);
+    EXECUTE format('ALTER TABLE %s OWNER TO %s', added, jobs.owner);
+    FOR entry IN
+        SELECT *, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS who FROM (
+            SELECT false AS wanted, acl.* FROM pg_class,
+                aclexplode(coalesce(relacl, acldefault('r', relowner))) AS acl WHERE oid = added
+            UNION ALL SELECT true, * FROM aclexplode(jobs.privileges)
+        ) AS entries ORDER BY wanted
+    LOOP
+        EXECUTE format(
+            CASE WHEN NOT entry.wanted THEN 'REVOKE %s ON %s FROM %s'
+                WHEN entry.is_grantable THEN 'GRANT %s ON %s TO %s WITH GRANT OPTION'
+                ELSE 'GRANT %s ON %s TO %s' END,
+            entry.privilege_type, added, entry.who
+        );
+    END LOOP;
+END $$"""
 
 POSTGRES = Flavour(
     # Unlike to_regclass(), this sees a table that was made while the transaction waited for a lock.
@@ -203,6 +251,7 @@ POSTGRES = Flavour(
             "ALTER TABLE asyncjobs_format REPLICA IDENTITY FULL",
         ),
     },
+    adopt=(_ADOPT,),
 )
 
 _TYPES = {
