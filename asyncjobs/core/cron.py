@@ -1,15 +1,19 @@
-"""Cron expressions, with the syntax and the daylight-saving rules of Debian's cron."""
+"""Cron expressions, with the syntax and the daylight-saving rules of Debian's cron.
 
+It also reads `L`, `LW` and `#`, which Debian's lacks.
+"""
+
+import calendar
 import re
 import reprlib
 import zoneinfo
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from datetime import timezone as fixed_zone
 
 from .errors import InvalidType, InvalidValue, did_you_mean
 from .options import expected
+from .zones import standard_zone
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -23,6 +27,7 @@ _NICKNAMES = {
 _MONTHS = "january february march april may june july august september october november december"
 _WEEKDAYS = "sunday monday tuesday wednesday thursday friday saturday"
 _TERM = re.compile(r"(?:\*|(?P<first>\w+)(?:-(?P<last>\w+))?)(?:/(?P<step>\d+))?", re.ASCII)
+_NTH_WEEKDAY = re.compile(r"(?P<day>\w+?)(?:#(?P<nth>\w*)|l)", re.ASCII)
 _LONGEST_EXPRESSION = 1000
 # The rarest schedule, 29 February on one day of the week, can take 40 years to come round.
 _DAYS_SEARCHED = 41 * 366
@@ -40,17 +45,23 @@ class _Field:
     least: int
     most: int
     names: tuple[str, ...] = ()
+    other_forms: tuple[str, ...] = ()
 
-    def parse(self, text: str) -> tuple[str, list[int]]:
-        """The field in its normal spelling, and the values that it allows, in order."""
+    def parse(self, text: str) -> tuple[str, set[int | str]]:
+        """The field in its normal spelling, and the values that it allows.
+
+        A day that depends on the month is given by its spelling: `L`, `LW`, `5L` or `2#2`.
+        """
         terms = [self._term(term) for term in text.split(",")]
         values = {value for _, allowed in terms for value in allowed}
-        return ",".join(spelling for spelling, _ in terms), sorted(values)
+        return ",".join(spelling for spelling, _ in terms), values
 
-    def _term(self, text: str) -> tuple[str, range]:
+    def _term(self, text: str) -> tuple[str, Iterable[int | str]]:
+        if relative := self._relative_day(text):
+            return relative, [relative]
         term = _TERM.fullmatch(text)
         if term is None:
-            raise InvalidValue(f"the {self.title} {text!r} is not like *, 5, 1-5, 1,3 or */2")
+            raise InvalidValue(f"the {self.title} {text!r} is not like {self._forms}")
         first, last, spelling = self.least, self.most, "*"
         if term["first"]:
             first = self._value(term["first"])
@@ -77,6 +88,26 @@ class _Field:
             )
         return spelling if step == 1 else f"{spelling}/{step}", range(first, last + 1, step)
 
+    def _relative_day(self, text: str) -> str | None:
+        if self is _DAY_OF_MONTH and text in ("l", "lw"):
+            return text.upper()
+        term = _NTH_WEEKDAY.fullmatch(text) if self is _WEEKDAY else None
+        if term is None:
+            return None
+        weekday = self._value(term["day"]) % 7
+        if term["nth"] in (None, "l"):
+            return f"{weekday}L"
+        if term["nth"] not in ("1", "2", "3", "4", "5"):
+            raise InvalidValue(
+                f"the number after # in {text!r} must be from 1 to 5; "
+                f"for the last of the month, write {weekday}L"
+            )
+        return f"{weekday}#{term['nth']}"
+
+    @property
+    def _forms(self) -> str:
+        return ", ".join(("*", "5", "1-5", "1,3", *self.other_forms)) + " or */2"
+
     def _value(self, text: str) -> int:
         if text.isdigit() and self.least <= int(text) <= self.most:
             return int(text)
@@ -84,16 +115,18 @@ class _Field:
             if len(text) >= 3 and name.startswith(text):
                 return value
         allowed = f"from {self.least} to {self.most}" + (" or a name" if self.names else "")
-        raise InvalidValue(
-            f"the {self.title} must be {allowed}, not {text!r}{did_you_mean(text, self.names)}"
-        )
+        hint = did_you_mean(text, self.names)
+        if self.other_forms and not hint and not text.isdigit():
+            hint = f"; a whole term may also be {' or '.join(self.other_forms)}"
+        raise InvalidValue(f"the {self.title} must be {allowed}, not {text!r}{hint}")
 
 
-_WEEKDAY = _Field("day of the week", 0, 7, tuple(_WEEKDAYS.split()))
+_DAY_OF_MONTH = _Field("day of the month", 1, 31, other_forms=("L", "LW"))
+_WEEKDAY = _Field("day of the week", 0, 7, tuple(_WEEKDAYS.split()), ("tue#2", "5L"))
 _FIELDS = (
     _Field("minute", 0, 59),
     _Field("hour", 0, 23),
-    _Field("day of the month", 1, 31),
+    _DAY_OF_MONTH,
     _Field("month", 1, 12, tuple(_MONTHS.split())),
     _WEEKDAY,
 )
@@ -118,8 +151,9 @@ class Cron:
             self._spellings, values = zip(*fields, strict=True)
         except InvalidValue as error:
             raise InvalidValue(f"cannot read cron={reprlib.repr(expression)}: {error}") from None
-        self._minutes, self._hours, self._days, self._months, weekdays = values
-        self._weekdays = {weekday % 7 for weekday in weekdays}
+        minutes, hours, self._days, self._months, weekdays = values
+        self._minutes, self._hours = sorted(minutes), sorted(hours)
+        self._weekdays = {0 if weekday == 7 else weekday for weekday in weekdays}
         minute, hour, day, _, weekday = (text.startswith("*") for text in self._spellings)
         self._follows_clock = minute or hour
         self._needs_both_days = day or weekday
@@ -162,7 +196,8 @@ class Cron:
     def _fires_on(self, day: date) -> bool:
         if day.month not in self._months:
             return False
-        matches = day.day in self._days, day.isoweekday() % 7 in self._weekdays
+        in_month, in_week = _values_for(day)
+        matches = bool(in_month & self._days), bool(in_week & self._weekdays)
         return all(matches) if self._needs_both_days else any(matches)
 
     def _ticks_at(self, shown: datetime) -> list[datetime]:
@@ -178,6 +213,22 @@ class Cron:
         """When the zone's clocks show this time: never if they skip it, twice if they repeat it."""
         readings = {shown.replace(tzinfo=self._zone, fold=fold).astimezone(UTC) for fold in (0, 1)}
         return sorted(moment for moment in readings if self._clock_at(moment) == shown)
+
+
+def _values_for(day: date) -> tuple[set[int | str], set[int | str]]:
+    """Each value that means this day: as a day of the month, and as a day of the week."""
+    weekday = day.isoweekday() % 7
+    days_left = calendar.monthrange(day.year, day.month)[1] - day.day
+    in_month: set[int | str] = {day.day}
+    in_week: set[int | str] = {weekday, f"{weekday}#{(day.day + 6) // 7}"}
+    if days_left == 0:
+        in_month.add("L")
+    # After a Friday, the month may still have a weekend.
+    if 1 <= weekday <= 5 and days_left <= (2 if weekday == 5 else 0):
+        in_month.add("LW")
+    if days_left < 7:
+        in_week.add(f"{weekday}L")
+    return in_month, in_week
 
 
 def _split(expression: str) -> list[str]:
@@ -199,10 +250,8 @@ def _split(expression: str) -> list[str]:
 
 
 def _find_zone(zone: object) -> tzinfo:
-    if isinstance(zone, fixed_zone):
-        return zone
-    if isinstance(zone, zoneinfo.ZoneInfo) and zone.key:
-        return zone
+    if isinstance(zone, tzinfo) and (standard := standard_zone(zone)):
+        return standard
     if not isinstance(zone, str):
         what = "a name such as 'Europe/Paris', a ZoneInfo or a datetime.timezone"
         raise InvalidType(expected("timezone", what, zone))

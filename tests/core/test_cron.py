@@ -1,9 +1,12 @@
 import random
 from datetime import UTC, datetime, timedelta, timezone
+from itertools import islice
 from zoneinfo import ZoneInfo
 
 import pytest
+import pytz
 from cronsim import CronSim
+from dateutil import tz
 
 from asyncjobs.core.cron import Cron
 from asyncjobs.core.errors import InvalidType, InvalidValue
@@ -61,6 +64,10 @@ def test_the_rarest_schedule_is_found():
         ("00,  30\t03 * JAN-March Mon-Fri", UTC, "0,30 3 * 1-3 1-5 UTC"),
         ("5/15 */1 * * 7", "america/new york", "5-59/15 * * * 0 America/New_York"),
         ("0 0 * * fri-sun", ZoneInfo("Europe/Paris"), "0 0 * * 5-7 Europe/Paris"),
+        ("0 0 l,lw,1 * Tue#2,friL,7#1,mon#L", UTC, "0 0 L,LW,1 * 2#2,5L,0#1,1L UTC"),
+        ("@daily", pytz.timezone("Europe/Paris"), "0 0 * * * Europe/Paris"),
+        ("@daily", tz.gettz("Europe/Paris"), "0 0 * * * Europe/Paris"),
+        ("@daily", tz.tzoffset(None, 7200), "0 0 * * * UTC+02:00"),
         ("@weekly", timezone(timedelta(hours=2)), "0 0 * * 0 UTC+02:00"),
     ],
 )
@@ -83,6 +90,14 @@ def test_other_spellings_are_normalised(expression, zone, normal):
         ("*/90 * * * *", "every="),
         ("0 0 ? * 1", "is not like"),
         ("1,,2 * * * *", "is not like"),
+        ("0 0 * * tue#6", "from 1 to 5; for the last of the month, write 2L"),
+        ("0 0 * * tue#", "from 1 to 5"),
+        ("0 0 * * L", "may also be tue#2 or 5L"),
+        ("0 0 L-2 * *", "may also be L or LW"),
+        ("0 0 15W * *", "may also be L or LW"),
+        ("0 0 2#2 * *", "is not like"),
+        ("0 L * * *", "hour must be"),
+        ("0 0 */31 * mon#2", "never fires"),
         ("0 0 30 feb *", "never fires"),
         ("* 2 8-14 3 */7", "never fires"),
         ("1" * 5000, "longer than"),
@@ -119,6 +134,18 @@ def random_field(rng, least, most, stars):
     if rng.random() < stars:
         return rng.choice(["*", "*", f"*/{rng.randint(2, 7)}"])
     return ",".join(term() for _ in range(rng.randint(1, 2)))
+
+
+def test_last_and_nth_days_agree_with_cronsim():
+    rng = random.Random(0)
+    for _ in range(150):
+        day = rng.choice(["*", "*", "*/3", "L", "LW", "15,L", "L,LW"])
+        nth, last = f"{rng.randint(0, 7)}#{rng.randint(1, 5)}", f"{rng.randint(0, 7)}L"
+        weekday = rng.choice(["*", "*/2", nth, last, f"{nth},{last},3"])
+        expression = f"0 9 {day} {rng.choice(['*', '2,6', '*/5'])} {weekday}"
+        start = datetime(2027, 1, 1, tzinfo=UTC) + timedelta(days=rng.randrange(3000))
+        expected = list(islice(CronSim(expression, start), 6))
+        assert ticks(Cron(expression), start, 6) == expected, (expression, start)
 
 
 def clock_changes(zone):
