@@ -62,8 +62,15 @@ ANY = Annotation(object, {})
 
 
 def of_function(function: Callable[..., Any]) -> dict[str, Annotation]:
-    """The annotation of each parameter by its name, and that of the result as `return`."""
-    signature, namespace = signature_of(function), _globals_of(function)
+    """The annotation of each parameter by its name, and that of the result as `return`.
+
+    It is empty for a callable that has no signature, as many builtins have not.
+    """
+    try:
+        signature = signature_of(function)
+    except (TypeError, ValueError):
+        return {}
+    namespace = _globals_of(function)
     hints = {name: parameter.annotation for name, parameter in signature.parameters.items()}
     hints["return"] = signature.return_annotation
     return {name: Annotation(hint, namespace) for name, hint in hints.items()}
@@ -79,11 +86,9 @@ def of_fields(cls: Any) -> Iterator[tuple[str, Annotation]]:
     if is_model(cls):
         for name, field in cls.model_fields.items():
             yield name, Annotation(field.annotation, {})
-
-
-def is_typed_dict(cls: type) -> bool:
-    """Unlike `typing.is_typeddict`, this also knows those of `typing_extensions`."""
-    return issubclass(cls, dict) and hasattr(cls, "__total__")
+    for field in getattr(cls, "__attrs_attrs__", ()):
+        if field.type is not None and not isinstance(field.type, str):  # As in attr.ib(type=Line).
+            yield field.name, Annotation(field.type, _module_namespace(cls.__module__))
 
 
 def _meanings(hint: Any, namespace: Namespace) -> list[object] | None:
@@ -123,7 +128,8 @@ def _globals_of(function: Callable[..., Any]) -> Namespace:
     function = inspect.unwrap(function)
     if isinstance(function, functools.partial):
         return _globals_of(function.func)
-    return getattr(function, "__globals__", None) or _module_namespace(function.__module__)
+    module = getattr(function, "__module__", "")
+    return getattr(function, "__globals__", None) or _module_namespace(module)
 
 
 def _module_namespace(name: str) -> Namespace:

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakSet
 
-from .annotations import Annotation, is_typed_dict, of_fields, of_function
-from .shapes import Shape, shape_of
+from ..core.standard import converter_for
+from .annotations import Annotation, of_fields, of_function
+from .shapes import Shape, generic_origin, is_typed_dict, shape_of
 from .tags import CLASS_TAG
 
 
@@ -19,12 +21,20 @@ class Classes:
         self._function = function
         self._by_type: dict[type, tuple[str, Shape]] = {}
         self._by_tag: dict[str, Shape] = {}
+        # Classes that are stored without being named, whose every instance would be a miss.
+        self._unnamed: WeakSet[type] = WeakSet()
 
     def for_type(self, cls: type) -> tuple[str, Shape] | None:
         """The tag and the shape of a class, if the annotations reach it."""
-        if cls not in self._by_type:
+        if known := self._by_type.get(cls):
+            return known
+        if cls not in self._unnamed:
             self._resolve()
-        return self._by_type.get(cls)
+        # To pydantic, a `Page[Item]` is equal to the `Page` with the same fields.
+        known = self._by_type.get(cls) or self._by_type.get(generic_origin(cls))
+        if known or converter_for(cls):
+            self._unnamed.add(cls)
+        return known
 
     def for_tag(self, tag: str) -> Shape | None:
         """The shape of the class that a tag names, if the annotations reach it."""
@@ -77,6 +87,7 @@ class _Search:
         shape = shape_of(cls)
         if shape is not None:
             self.shapes[cls] = shape
-        if shape is not None or is_typed_dict(cls):
+        self._visit_class(generic_origin(cls))
+        if is_typed_dict(cls) or (shape is not None and not converter_for(cls)):
             for _, annotation in of_fields(cls):
                 self.visit(annotation)

@@ -1,6 +1,5 @@
 """Arguments that an operator gives as JSON or text, converted to what the annotations name."""
 
-import dataclasses
 import enum
 import json
 from collections import abc
@@ -15,9 +14,9 @@ from uuid import UUID
 
 from ..core.errors import InvalidType, InvalidValue
 from ..core.options import expected
-from .annotations import ANY, Annotation, is_typed_dict, of_fields, of_function, signature_of
+from .annotations import ANY, Annotation, of_fields, of_function, signature_of
 from .durations import duration
-from .shapes import is_model
+from .shapes import has_fields, is_model, is_typed_dict, shape_of
 from .signature import Signature
 from .tags import TAG_OPENING
 
@@ -141,11 +140,14 @@ def _fit_one(value: Any, annotation: Annotation, name: str) -> Any:
         if kind is bool and isinstance(value, str) and value.lower() in ("true", "false"):
             return value.lower() == "true"
         raise InvalidValue(expected(name, _OF_JSON[kind], value))
-    if kind in _FROM_TEXT and not isinstance(value, kind):
-        read, what = _FROM_TEXT[kind]
+    base = next((each for each in kind.__mro__ if each in _FROM_TEXT), None)
+    if base and not isinstance(value, base) and not issubclass(kind, enum.Enum):
+        read, what = _FROM_TEXT[base]
         if type(value) in (str, int, float):
             with suppress(ValueError, ArithmeticError):
-                return read(str(value).strip())
+                plain, shape = read(str(value).strip()), shape_of(kind)
+                # A library's own kind, such as pendulum's DateTime, is made from the standard one.
+                return shape.load(plain) if shape else plain
         raise InvalidValue(expected(name, what, value))
     if kind in _COLLECTIONS:
         return _collection(value, _COLLECTIONS[kind], inner, name)
@@ -160,8 +162,7 @@ def _fit_one(value: Any, annotation: Annotation, name: str) -> Any:
     in_order = getattr(kind, "_fields", ()) if issubclass(kind, tuple) else ()
     if in_order and type(value) is list and len(value) <= len(in_order):
         value = dict(zip(in_order, value, strict=False))
-    has_fields = in_order or is_model(kind) or dataclasses.is_dataclass(kind)
-    if is_typed_dict(kind) or (has_fields and not isinstance(value, kind)):
+    if is_typed_dict(kind) or (has_fields(kind) and not isinstance(value, kind)):
         return _instance(_object(value, name), kind, name)
     return value
 

@@ -4,18 +4,29 @@ Fields are restored as they were, without `__init__`, `__post_init__` or validat
 run once already, and one that converts its input would not give an equal value a second time.
 """
 
+import copy
 import dataclasses
 import enum
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from datetime import date, datetime, time, timedelta
 from functools import cached_property
 from typing import Any, Protocol
+from uuid import UUID
+from zoneinfo import ZoneInfo
 
+from ..core.standard import converter_for, lineage, standard
 from .tags import UNSET_FIELDS, Refusal
 
 _EXTRA_FIELDS = "$extra"
 _PRIVATE_FIELDS = "$private"
-_PACKAGES_OF_TEXT_CLASSES = ("ipaddress", "pydantic", "pydantic_core")
+_PACKAGES_OF_TEXT_CLASSES = ("ipaddress", "pydantic", "pydantic_core", "yarl")
+_PARTS_OF_DATES = ("year", "month", "day")
+_PARTS_OF_TIMES = ("hour", "minute", "second", "microsecond", "tzinfo", "fold")
+_ATTRS_HASH = "_attrs_cached_hash"
+
+# Makes a field's default for an instance.
+_Default = Callable[[Any], Any]
 
 
 class Shape(Protocol):
@@ -32,10 +43,32 @@ def is_model(cls: type) -> bool:
     return bool(pydantic and issubclass(cls, pydantic.BaseModel) and hasattr(cls, "model_fields"))
 
 
+def is_typed_dict(cls: type) -> bool:
+    """Unlike `typing.is_typeddict`, this also knows those of `typing_extensions`."""
+    return issubclass(cls, dict) and hasattr(cls, "__total__")
+
+
+def is_orm_row(cls: type) -> bool:
+    """Whether an ORM loads and saves these. One may be a dataclass or a model as well."""
+    return hasattr(cls, "__mapper__") or bool({"django.Model", "tortoise.Model"} & {*lineage(cls)})
+
+
+def generic_origin(cls: type) -> type:
+    """`Page` for the pydantic model `Page[Item]`, and any other class itself."""
+    return getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
+
+
+def has_fields(cls: type) -> bool:
+    """Whether an instance is stored as an object of its fields."""
+    return isinstance(shape_of(cls), _Dataclass | _Model | _NamedTuple | _Struct)
+
+
 def shape_of(cls: type) -> Shape | None:
     """The way to store instances of a class, if there is one."""
     if issubclass(cls, enum.Enum):
         return _Enum(cls)
+    if is_orm_row(cls) or is_typed_dict(cls):
+        return None
     if is_model(cls):
         return _Model(cls)
     if cls.__module__.partition(".")[0] in _PACKAGES_OF_TEXT_CLASSES:
@@ -43,9 +76,19 @@ def shape_of(cls: type) -> Shape | None:
     # A base with its own __new__, such as list, holds data that is not in the fields.
     if dataclasses.is_dataclass(cls) and cls.__new__ is object.__new__:
         return _Dataclass(cls)
+    if hasattr(cls, "__attrs_attrs__") and cls.__new__ is object.__new__:
+        return _Attrs(cls)
+    if hasattr(cls, "__struct_fields__"):
+        return _Struct(cls)
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return _NamedTuple(cls)
-    return None
+    return _Subclass(cls) if converter_for(cls) else None
+
+
+def _default(value: object, factory: Any, missing: object) -> _Default | None:
+    if factory is not missing:
+        return lambda _: factory()
+    return None if value is missing else lambda _: value
 
 
 def _fields_of(value: object, names: Mapping[str, object]) -> dict[str, Any]:
@@ -61,6 +104,7 @@ def _fields_of(value: object, names: Mapping[str, object]) -> dict[str, Any]:
         if not (
             name in fields
             or name.startswith("__")
+            or name == _ATTRS_HASH
             or isinstance(getattr(kind, name, None), cached_property)
         ):
             raise Refusal(
@@ -138,27 +182,123 @@ class _Dataclass:
 
     def __init__(self, cls: type) -> None:
         self._cls = cls
-        self._fields = {field.name: field for field in dataclasses.fields(cls)}
-        self._required = [
-            name
-            for name, field in self._fields.items()
-            if field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
-        ]
+        self._defaults = dict(self._fields())
+        self._required = [name for name, default in self._defaults.items() if default is None]
 
     def dump(self, value: object) -> dict[str, Any]:
-        return _fields_of(value, self._fields)
+        return _fields_of(value, self._defaults)
+
+    def load(self, body: dict[str, Any]) -> object:
+        value: object = object.__new__(self._cls)
+        for name, item in body.items():
+            if name not in self._defaults:
+                break
+            object.__setattr__(value, name, item)
+        if body.keys() != self._defaults.keys():
+            _check_fields(self._cls, body, self._defaults, self._required)
+            for name, default in self._defaults.items():
+                if default is not None and name not in body:
+                    object.__setattr__(value, name, default(value))
+        return value
+
+    def _fields(self) -> Iterator[tuple[str, _Default | None]]:
+        for field in dataclasses.fields(self._cls):
+            yield field.name, _default(field.default, field.default_factory, dataclasses.MISSING)
+
+
+class _Attrs(_Dataclass):
+    """A class made with attrs, which is stored as a dataclass is."""
+
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        code = getattr(cls.__hash__, "__code__", None)
+        self._caches_hash = _ATTRS_HASH in getattr(code, "co_names", ())
+
+    def load(self, body: dict[str, Any]) -> object:
+        value = super().load(body)
+        if self._caches_hash:
+            object.__setattr__(value, _ATTRS_HASH, None)
+        return value
+
+    def _fields(self) -> Iterator[tuple[str, _Default | None]]:
+        attr = sys.modules["attr"]
+        for field in attr.fields(self._cls):
+            default = field.default
+            if not isinstance(default, attr.Factory):
+                yield field.name, _default(default, attr.NOTHING, attr.NOTHING)
+            elif default.takes_self:
+                yield field.name, default.factory
+            else:
+                yield field.name, _default(attr.NOTHING, default.factory, attr.NOTHING)
+
+
+class _Struct:
+    """A msgspec struct. Only its constructor can make one, so `__post_init__` does run again."""
+
+    def __init__(self, cls: Any) -> None:
+        self._cls = cls
+        self._fields = dict.fromkeys(cls.__struct_fields__)
+        self._msgspec = sys.modules["msgspec"]
+
+    def dump(self, value: object) -> dict[str, Any]:
+        fields = _fields_of(value, self._fields)
+        body = {name: item for name, item in fields.items() if item is not self._msgspec.UNSET}
+        if len(body) < len(fields) or hasattr(value, "__post_init__"):
+            try:
+                survives = _fields_of(self.load(copy.deepcopy(body)), self._fields) == fields
+            except Exception:
+                survives = False
+            if not survives:
+                raise Refusal(f"is a {self._cls.__name__}, which its own fields do not make again")
+        return body
 
     def load(self, body: dict[str, Any]) -> object:
         if body.keys() != self._fields.keys():
-            _check_fields(self._cls, body, self._fields, self._required)
-            for name, field in self._fields.items():
-                if name not in body:
-                    factory = field.default_factory
-                    body[name] = field.default if factory is dataclasses.MISSING else factory()
-        value: object = object.__new__(self._cls)
-        for name, item in body.items():
-            object.__setattr__(value, name, item)
+            fields = self._msgspec.structs.fields(self._cls)
+            _check_fields(self._cls, body, self._fields, [f.name for f in fields if f.required])
+        value: object = self._cls(**body)
+        if hasattr(value, "__post_init__"):
+            for name, item in body.items():
+                self._msgspec.structs.force_setattr(value, name, item)
         return value
+
+
+class _Subclass:
+    """A library's own kind of a standard value, stored as that value and made from it again."""
+
+    def __init__(self, cls: Any) -> None:
+        self._cls: Any = cls
+        # pendulum and Arrow take a standard value through these, and not in their constructors.
+        self._convert = getattr(cls, "instance", None) or getattr(cls, "fromdatetime", None)
+
+    def dump(self, value: object) -> Any:
+        plain = standard(value)
+        try:
+            again = self.load(plain)
+            survives = plain is not value and type(again) is self._cls and again == value
+        except Exception:
+            survives = False
+        if not survives:
+            raise Refusal(
+                f"is a {self._cls.__name__}, which cannot be made again from a standard value; "
+                "annotate with the standard type instead"
+            )
+        return plain
+
+    def load(self, body: Any) -> Any:
+        if isinstance(body, datetime) and self._convert:
+            # Both would take a time with no zone for one in UTC.
+            return self._convert(body, None)
+        if isinstance(body, UUID):
+            return self._cls(str(body))
+        if isinstance(body, ZoneInfo):
+            return self._cls(body.key)
+        if isinstance(body, timedelta):
+            return self._cls(days=body.days, seconds=body.seconds, microseconds=body.microseconds)
+        if issubclass(self._cls, date | time):
+            names = (name for name in _PARTS_OF_DATES + _PARTS_OF_TIMES if hasattr(body, name))
+            return self._cls(**{name: getattr(body, name) for name in names})
+        return self._cls(body)
 
 
 class _Model:

@@ -3,12 +3,14 @@
 import base64
 import math
 from collections.abc import Callable
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
+
+from ..core.standard import with_standard_zone
 
 # Quotes inside JSON strings are escaped, so text without this holds no tag.
 TAG_OPENING = '{"$'
@@ -35,13 +37,14 @@ class Scalar(NamedTuple):
 
 
 def _dump_moment(moment: datetime | time) -> str:
+    moment = with_standard_zone(moment)
     text, zone = moment.isoformat(), moment.tzinfo
     if isinstance(zone, ZoneInfo) and zone.key:
         text += f" {zone.key}"
     elif zone is not None and zone.utcoffset(None) is None:
         raise Refusal(
             f"has a time zone of type {type(zone).__name__}, whose rules would be lost; "
-            "use zoneinfo.ZoneInfo(name) or a fixed offset"
+            "convert it with .astimezone(zoneinfo.ZoneInfo(name)), or to UTC"
         )
     return f"{text} fold" if moment.fold else text
 
@@ -52,6 +55,12 @@ def _load_moment(kind: type[datetime] | type[time], text: str) -> datetime | tim
     for note in notes:
         moment = moment.replace(fold=1) if note == "fold" else moment.replace(tzinfo=ZoneInfo(note))
     return moment
+
+
+def _dump_zone(zone: ZoneInfo) -> str:
+    if not zone.key:
+        raise Refusal("is a time zone without a name; use zoneinfo.ZoneInfo(name)")
+    return zone.key
 
 
 def _dump_number(number: float | Decimal) -> str:
@@ -68,6 +77,12 @@ SCALARS: dict[type, Scalar] = {
         "$timedelta",
         lambda span: [span.days, span.seconds, span.microseconds],
         lambda parts: timedelta(*parts),
+    ),
+    ZoneInfo: Scalar("$zone", _dump_zone, ZoneInfo),
+    timezone: Scalar(
+        "$offset",
+        lambda zone: zone.utcoffset(None).total_seconds(),
+        lambda seconds: timezone(timedelta(seconds=seconds)),
     ),
     UUID: Scalar("$uuid", str, UUID),
     Decimal: Scalar("$decimal", _dump_number, Decimal),

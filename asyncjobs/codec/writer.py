@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..core.errors import NotStorable
+from ..core.standard import standard
+from .advice import advice
 from .classes import Classes
-from .shapes import shape_of
 from .tags import COLLECTION_TAGS, PAIRS_TAG, SCALARS, Refusal
 
 MOST_BYTES = 1024 * 1024
@@ -163,7 +164,9 @@ class _Writer:
             tag, shape = known
             self._spend(len(tag))
             return {tag: self.plain(shape.dump(value), levels)}
-        raise Refusal(f"is of type {kind.__qualname__}, {self._advice(kind)}")
+        if (same := standard(value)) is not value:
+            return self.plain(same, levels)
+        raise Refusal(f"is of type {kind.__qualname__}, {advice(kind, self.classes is not None)}")
 
     def _pairs(self, value: dict[Any, Any], levels: int) -> Any:
         """A dict whose keys JSON would change, or that would be mistaken for a tag."""
@@ -177,23 +180,15 @@ class _Writer:
             except Refusal as refusal:
                 refusal.path.append(key if isinstance(key, str) else ...)
                 raise
+        # Keys of a library's own kind of string have become plain.
+        if all(type(key) is str for key, _ in pairs) and (len(pairs) > 1 or pairs[0][0][:1] != "$"):
+            return dict(pairs)
         return {PAIRS_TAG: pairs}
 
     def _spend(self, size: int) -> None:
         self.room -= size
         if self.room < 0:
             raise Refusal(_TOO_LARGE)
-
-    def _advice(self, kind: type) -> str:
-        if self.classes and shape_of(kind):
-            return (
-                "which the task's annotations do not name; annotate with that very class, "
-                "defined or imported at run time at the top level of the task's module"
-            )
-        for base in kind.__mro__:
-            if base in SCALARS or base in COLLECTION_TAGS or base in (str, list, dict):
-                return f"which would come back as a plain {base.__name__}; convert it to one"
-        return "which has no stored form here; use plain data, such as a dict or an id"
 
 
 def _survives(text: str) -> bool:

@@ -3,8 +3,10 @@
 import reprlib
 from collections.abc import Collection, Iterable
 from datetime import timedelta
+from decimal import Decimal
 
 from .errors import InvalidType, InvalidValue, did_you_mean
+from .standard import standard
 
 Duration = float | timedelta
 
@@ -19,7 +21,11 @@ def expected(option: str, what: str, value: object) -> str:
 
 def seconds(option: str, value: object, *, positive: bool = False) -> float:
     """A duration, given as a number of seconds or a `timedelta`."""
-    number = value.total_seconds() if isinstance(value, timedelta) else value
+    number = standard(value)
+    if isinstance(number, timedelta):
+        number = number.total_seconds()
+    elif isinstance(number, Decimal) and not number.is_snan():
+        number = float(number)
     if isinstance(number, bool) or not isinstance(number, int | float):
         raise InvalidType(expected(option, "a number of seconds or a timedelta", value))
     if not 0 <= number <= LONGEST_SECONDS or (positive and number == 0):
@@ -35,11 +41,12 @@ def optional_seconds(option: str, value: object, *, positive: bool = False) -> f
 
 def integer(option: str, value: object, *, least: int = 1, most: int = LARGEST_INTEGER) -> int:
     """A whole number within bounds."""
-    if isinstance(value, bool) or not isinstance(value, int):
+    number = standard(value)
+    if isinstance(number, bool) or not isinstance(number, int):
         raise InvalidType(expected(option, "a whole number", value))
-    if not least <= value <= most:
+    if not least <= number <= most:
         raise InvalidValue(expected(option, f"from {least} to {most}", value))
-    return int(value)
+    return int(number)
 
 
 def flag(option: str, value: object) -> bool:

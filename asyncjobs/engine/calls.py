@@ -13,6 +13,7 @@ from ..core import options
 from ..core.errors import InvalidType, InvalidValue
 from ..core.model import DEFAULT_DEADLINE, NewJob, from_datetime, micros
 from ..core.options import Duration
+from ..core.standard import standard
 from .catalog import Catalog
 from .definition import Definition, check_priority
 from .settings import Settings
@@ -56,11 +57,11 @@ class CallOptions:
         if delay is not None:
             new = replace(new, delay=micros(options.seconds("delay", delay)), run_at=None)
         if run_at is not None:
-            new = replace(new, run_at=_moment(run_at))
+            new = replace(new, run_at=_moment(standard(run_at)))
         if (priority := given.get("priority")) is not None:
             new = replace(new, priority=check_priority(priority))
         if (key := given.get("unique_key")) is not None:
-            new = replace(new, unique_key=_key(key))
+            new = replace(new, unique_key=_key(standard(key)))
         if (connection := given.get("connection")) is not None:
             new = replace(new, connection=connection)
         if (after := given.get("after")) is not None:

@@ -2,7 +2,7 @@ import enum
 import json
 import subprocess
 import sys
-from collections import OrderedDict, namedtuple
+from collections import namedtuple
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -122,10 +122,9 @@ class ShiftingZone(tzinfo):
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        (enum.IntEnum("Level", "LOW").LOW, "plain int"),
-        ({enum.StrEnum("Key", "A").A: 1}, "plain str"),
-        (OrderedDict(), "plain dict"),
-        (namedtuple("Point", "x")(1), "plain tuple"),
+        (enum.IntEnum("Level", "LOW").LOW, r"its \.value"),
+        ({enum.StrEnum("Key", "A").A: 1}, r"its \.value"),
+        (namedtuple("Point", "x")(1), r"pass tuple\(value\)"),
         (object(), "of type object"),
         (float("nan"), "NaN"),
         (Decimal("sNaN"), "NaN"),
@@ -143,8 +142,8 @@ def test_what_would_come_back_changed_is_refused(value, message):
 
 def test_an_error_gives_the_path_but_no_data():
     with pytest.raises(NotStorable) as caught:
-        stored({"users": [0, {"ada@example.org": {4711: bytearray(b"secret")}}]})
-    assert "at ['users'][1][...][...] is of type bytearray" in str(caught.value)
+        stored({"users": [0, {"ada@example.org": {4711: ValueError("secret")}}]})
+    assert "at ['users'][1][...][...] is of type ValueError" in str(caught.value)
     assert "secret" not in str(caught.value)
 
 
