@@ -14,8 +14,9 @@ from uuid import UUID
 
 from ..core.errors import InvalidType, InvalidValue
 from ..core.options import expected
-from .annotations import ANY, Annotation, of_fields, of_function, signature_of
+from .annotations import ANY, Annotation, of_fields, of_function
 from .durations import duration
+from .parameters import parameters_of
 from .shapes import has_fields, is_model, is_typed_dict, shape_of
 from .signature import Signature
 from .tags import TAG_OPENING
@@ -79,17 +80,19 @@ def convert_arguments(
         named = signature.decode_arguments(text)
     annotations, of_other_keywords = {}, ANY
     declared = of_function(function)
-    for name, parameter in signature_of(function).parameters.items():
-        hint, namespace = declared[name]
+    for parameter in parameters_of(function).listed:
+        # A decorator may have added the parameter.
+        name = parameter.name
+        hint, namespace = annotation = declared.get(name, ANY)
         if parameter.kind is parameter.VAR_KEYWORD:
-            of_other_keywords = declared[name]
+            of_other_keywords = annotation
         elif parameter.kind is parameter.VAR_POSITIONAL:
             annotations[name] = Annotation(GenericAlias(list, hint), namespace)
         elif parameter.default is None and named.get(name) is None:
             # `limit: int = None` is a common way to write an optional parameter.
             annotations[name] = ANY
         else:
-            annotations[name] = declared[name]
+            annotations[name] = annotation
     return {
         name: _fit(value, annotations.get(name, of_other_keywords), name)
         for name, value in named.items()

@@ -9,8 +9,8 @@ from inspect import Parameter
 from typing import Any
 
 from ..core.errors import InvalidType, did_you_mean
-from .annotations import signature_of
 from .classes import Classes
+from .parameters import is_placeholder, parameters_of, placeholder_hint, refuse_method
 from .reader import canonical_json, decode_value, normalised, parse_untagged, strict_parser
 from .tags import TAG_OPENING, Refusal
 from .writer import MOST_LEVELS, encode_value, not_storable, write
@@ -22,11 +22,14 @@ class Signature:
     """The stored form of one task's calls and results.
 
     A call is a JSON object of the given arguments by name. `*args` is a list under its own name,
-    and the entries of `**kwargs` stand beside the other arguments.
+    and the entries of `**kwargs` stand beside the other arguments. If a decorator can tell how
+    arguments are passed, a space follows the object for each one that was given by position.
+    Readers of JSON pass over those, so keys and earlier releases see the same call either way.
     """
 
     def __init__(self, function: Callable[..., Any], handle: str) -> None:
-        parameters = signature_of(function).parameters.values()
+        refuse_method(function)
+        parameters, supplied, self._keeps_positions = parameters_of(function)
 
         def names(*kinds: object) -> tuple[str, ...]:
             return tuple(each.name for each in parameters if each.kind in kinds)
@@ -40,11 +43,15 @@ class Signature:
         self._rest = next(iter(names(Parameter.VAR_POSITIONAL)), None)
         self._takes_any_keyword = bool(names(Parameter.VAR_KEYWORD))
         self._not_keywords = frozenset(self._positional_only + names(Parameter.VAR_POSITIONAL))
+        self._is_decorated = hasattr(function, "__wrapped__")
+        self._hints = {each.name: placeholder_hint(each) for each in parameters}
         self._defaults = {
-            each.name: each.default for each in parameters if each.default is not Parameter.empty
+            each.name: each.default
+            for each in parameters
+            if each.default is not Parameter.empty and not is_placeholder(each.default)
         }
         single = self._positional + names(Parameter.KEYWORD_ONLY)
-        self._required = tuple(name for name in single if name not in self._defaults)
+        self._required = tuple(name for name in single if name not in {*self._defaults, *supplied})
         self._known = self._not_keywords.union(single)
 
     def encode_call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
@@ -66,11 +73,12 @@ class Signature:
             if self._rest is None:
                 raise InvalidType(
                     f"{self._task} takes at most {position} by position, "
-                    f"but got {len(args)} such arguments"
+                    f"but got {len(args)} such arguments{self._decorator_hint}"
                 )
             named[self._rest] = list(args[position:])
         named.update(kwargs)
-        return self._encode(named)
+        text = self._encode(named)
+        return text + " " * position if self._keeps_positions else text
 
     def encode_named(self, named: Mapping[str, Any]) -> str:
         """Like `encode_call`, with every argument by name, and `*args` as a list under its own."""
@@ -108,10 +116,10 @@ class Signature:
             raise self._outdated("arguments", refusal) from None
         if problem := self._misfit(named):
             raise self._outdated("arguments", f"it {problem}")
-        if not self._not_keywords:
+        if not (self._not_keywords or self._keeps_positions):
             return (), named
         rest = named.pop(self._rest, ()) if self._rest else ()
-        leading = self._positional if rest else self._positional_only
+        leading = self._positional if rest else self._by_position(text, named)
         return (*(named.pop(name, self._defaults.get(name)) for name in leading), *rest), named
 
     def decode_arguments(self, text: str) -> dict[str, Any]:
@@ -134,6 +142,16 @@ class Signature:
             return self._read(text)
         except Refusal as refusal:
             raise self._outdated("result", refusal) from None
+
+    def _by_position(self, text: str, named: dict[str, Any]) -> tuple[str, ...]:
+        """The parameters that a stored call passes by position."""
+        given = tuple(named)[: len(text) - len(text.rstrip(" "))]
+        # A deploy may have reordered the parameters since.
+        count = len(given) if given == self._positional[: len(given)] else 0
+        for position, name in enumerate(self._positional_only, 1):
+            if name in named:
+                count = max(count, position)
+        return self._positional[:count]
 
     def _read(self, text: str) -> Any:
         return (self._parse_tagged if TAG_OPENING in text else parse_untagged)(text)[0]
@@ -169,13 +187,19 @@ class Signature:
                     listed = ", ".join(sorted(self._known)) or "none"
                     if name in ("delay", "run_at", "priority", "unique_key") and not hint:
                         hint = f" (write task.using({name}=...).enqueue(...))"
-                    return f"has no argument {reprlib.repr(name)}{hint}; it takes {listed}"
+                    takes = f"it takes {listed}{self._decorator_hint}"
+                    return f"has no argument {reprlib.repr(name)}{hint}; {takes}"
         for name in self._required:
             if name not in named:
-                return f"needs the argument {name!r}"
+                return f"needs the argument {name!r}{self._hints[name]}"
         if self._rest is not None and type(named.get(self._rest, [])) is not list:
             return f"takes a list for *{self._rest}"
         return None
+
+    @property
+    def _decorator_hint(self) -> str:
+        hint = "; if its decorator takes more, name that among the parameters of the wrapper"
+        return hint if self._is_decorated else ""
 
     def _outdated(self, what: str, reason: object) -> InvalidType:
         return InvalidType(f"{self._task} no longer fits the stored {what}: {reason}")
