@@ -7,6 +7,7 @@ from .admin.status import TaskInfo
 from .api.job import Job
 from .api.queue import JobQueue
 from .api.running_job import RunningJob, current_job
+from .api.schedules import ScheduleInfo
 from .api.task import Task
 from .core.errors import (
     Error,
@@ -45,6 +46,7 @@ __all__ = [
     "ResultTimeout",
     "RunReport",
     "RunningJob",
+    "ScheduleInfo",
     "Snooze",
     "StoreError",
     "Task",

@@ -18,7 +18,7 @@ from ..core.model import (
 )
 from ..core.task_row import TaskRow
 from ..store.base import Store
-from ..store.operations import backlog, inspection, stuck, tallies, tasks
+from ..store.operations import backlog, inspection, schedules, stuck, tallies, tasks
 from ..store.operations.stuck import Census
 from ..store.sql import Operation, Transaction
 
@@ -53,7 +53,8 @@ class TaskInfo:
 
     `status` is `DISABLED`, `RUNNING` or `ENABLED`. `verdict` is what the sweep does with its stuck
     jobs: `rescue`, `force` or `leave`. `last_result` is the state in which its last job ended.
-    `counts` are of stored jobs, and `totals` of all that ever ended, by state.
+    `counts` are of stored jobs, and `totals` of all that ever ended, by state. `schedule` is its
+    own, `schedules` counts those made at run time, and `next_run` is the earliest of them all.
     """
 
     id: int
@@ -64,6 +65,7 @@ class TaskInfo:
     concurrency: int | None
     rate_limit: tuple[int, float] | None
     schedule: str | None
+    schedules: int
     next_run: datetime | None
     last_run: datetime | None
     last_result: str | None
@@ -92,13 +94,20 @@ async def counts(store: Store) -> dict[str, dict[str, int]]:
 
 async def status(store: Store) -> Status:
     by_task, ended = await store.read(_counted)
+    scheduled = await store.read(schedules.summaries)
     census = await stuck.census(store, everything=True)
     runners = _runners(census)
     claims: dict[int, list[ClaimInfo]] = {}
     for job in census.running:
         claims.setdefault(job.task, []).append(_claim(job, census, runners))
     infos = [
-        _task(task, by_task.get(task.id), ended, tuple(claims.get(task.id, ())))
+        _task(
+            task,
+            by_task.get(task.id),
+            ended,
+            tuple(claims.get(task.id, ())),
+            scheduled.get(task.id, schedules.Summary()),
+        )
         for task in census.tasks.values()
     ]
     return Status(to_datetime(census.now), infos, list(runners.values()))
@@ -161,7 +170,9 @@ def _task(
     numbers: list[int] | None,
     ended: dict[tuple[int, int], tallies.Tally],
     running: tuple[ClaimInfo, ...],
+    scheduled: schedules.Summary,
 ) -> TaskInfo:
+    ticks = filter(None, (task.next_tick, scheduled.next_tick))
     by_state = {
         state: ended.get((task.id, state), tallies.Tally()) for state in (DONE, FAILED, CANCELLED)
     }
@@ -175,7 +186,8 @@ def _task(
         concurrency=task.concurrency,
         rate_limit=(task.rate_count, (task.rate_window or 0) / SECOND) if task.rate_count else None,
         schedule=task.schedule,
-        next_run=None if task.next_tick is None else to_datetime(task.next_tick),
+        schedules=scheduled.total,
+        next_run=min(map(to_datetime, ticks), default=None),
         last_run=to_datetime(last.last_at) if last.total else None,
         last_result=STATES[state] if last.total else None,
         last_job=last.last_job or None,

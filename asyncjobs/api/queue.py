@@ -20,9 +20,10 @@ from ..runner import rescue
 from ..runner.run import AttemptReport, RunReport, run
 from ..store import Database
 from ..store.operations import bulk, inspection, tasks
-from . import job, selection, sequences
+from . import job, schedules, selection, sequences
 from .job import Job
 from .running_job import RunningJob
+from .schedules import ScheduleInfo, ScheduleKey
 from .selection import JobIds, States, TaskName
 from .task import AsyncTask, P, R, Task, ThreadTask
 
@@ -207,6 +208,15 @@ class JobQueue:
     async def tasks(self) -> builtins.list[status.TaskInfo]:
         """Every task that the database knows, with its status."""
         return (await status.status((await self.engine.opened()).store)).tasks
+
+    async def schedules(
+        self, task: TaskName | None = None, *, key: ScheduleKey | None = None
+    ) -> builtins.list[ScheduleInfo]:
+        """The schedules that `task.schedule` made, or only those of a task or with a key."""
+        session = await self.engine.opened()
+        task_id = None if task is None else await selection.stored_task(session.catalog, task)
+        pages = schedules.pages(session, task_id, key)
+        return [schedules.info(session.catalog, row) async for page in pages for row in page]
 
     async def doctor(self) -> builtins.list[Finding]:
         """Why jobs are waiting, each reason with its fix. A healthy queue has no findings."""

@@ -4,9 +4,11 @@ import asyncio
 import copy
 import functools
 from collections.abc import Coroutine, Iterable, Mapping
+from datetime import tzinfo
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, cast
 
 from ..core.errors import InvalidType, InvalidValue, NotStorable, UsageError
+from ..core.options import Duration
 from ..engine import from_thread
 from ..engine.calls import (
     MOST_AT_ONCE,
@@ -20,6 +22,7 @@ from ..engine.calls import (
 from ..engine.definition import Definition
 from ..engine.engine import Engine
 from ..engine.session import Session
+from . import schedules
 from .job import Job
 
 P = ParamSpec("P")
@@ -130,6 +133,28 @@ class Task(Generic[P, R]):
             return []
         metadata = current_metadata(self._engine.settings)
         return await self._store(self._engine.current(), encoded, metadata)
+
+    async def schedule(
+        self,
+        key: schedules.ScheduleKey,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        cron: str | None = None,
+        every: Duration | None = None,
+        timezone: str | tzinfo | None = None,
+    ) -> schedules.ScheduleInfo:
+        """Store a schedule that enqueues these arguments. It replaces the one with the same key.
+
+        Raises what `enqueue` does, and `InvalidValue`. Cancelling the call may still store it.
+        """
+        timing = schedules.checked_timing(cron, every, timezone)
+        session = await self._engine.opened()
+        return await schedules.put(session, self.definition, self._options, key, arguments, timing)
+
+    async def unschedule(self, key: schedules.ScheduleKey) -> bool:
+        """Remove the schedule with this key, but not its jobs. Returns whether there was one."""
+        session = await self._engine.opened()
+        return await schedules.remove(session, self.definition, self._options, key)
 
     async def _store(
         self, session: Session, encoded: Iterable[str], metadata: str | None

@@ -173,6 +173,8 @@ def _looking(commands: _Commands) -> None:
         "--app mysite:app --urls --actions all,-send_invoice",
     )
     tasks.flag("--json", "print JSON")
+    help = "list the schedules that were made at run time, of every task or of one"
+    tasks.add_argument("--schedules", metavar="TASK", nargs="?", const="", help=help)
     tasks.flag("--urls", "print signed URLs for a cron service")
     tasks.add_argument("--actions", help="the re-enable list to sign, with --urls")
 

@@ -14,11 +14,11 @@ from ..harness import Case, Row, figure, interleave, not_installed
 from ..options import add_common_arguments, choose
 from ..report import Target, cell, print_table, publish, ratio
 from ..stores import Stores, add_store_argument
-from . import calls, flows, operating, pacing, serving
+from . import calls, flows, operating, pacing, schedules, serving
 from .scenario import Bench
 
 SCENARIOS = flows.SCENARIOS | calls.SCENARIOS | serving.SCENARIOS | pacing.SCENARIOS
-SCENARIOS |= operating.SCENARIOS
+SCENARIOS |= operating.SCENARIOS | schedules.SCENARIOS
 
 LEAST_RATIO = {
     ("pages-no-jobs", "pages/s"): 0.9,
@@ -43,6 +43,8 @@ MOST = {
     **{(name, "step delay p99 ms"): 50 for name in pacing.SCENARIOS},
     **{(name, "timed out"): 0 for name in pacing.SCENARIOS},
     ("idle-cpu", "% of a core"): 1,
+    ("schedules", "% of a core"): 1,
+    ("schedules", "all fired s"): 10,
     **{("commands-million", f"{command} ms"): 500 for command in operating.READING_COMMANDS},
     **{("dashboard-million", f"{view} ms"): 500 for view in operating.VIEWS},
 }

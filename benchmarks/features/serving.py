@@ -37,7 +37,7 @@ def _latency(jobs: int, bench: Bench) -> Sample:
     return sample | ({"% of loop in jobs": 100 * rate * COMPUTE_SECONDS} if jobs else {})
 
 
-async def _idle(database: str, seconds: float) -> Sample:
+async def idle(database: str, seconds: float) -> Sample:
     async with Site().serve(database):
         await asyncio.sleep(0.2)
         before = time.process_time()
@@ -73,5 +73,5 @@ SCENARIOS = {
     **{f"run-rate-{rate}": Scenario(partial(_run_rate, rate), "plain") for rate in RUN_RATES},
     "latency-idle": Scenario(partial(_latency, 0)),
     "latency-busy": Scenario(partial(_latency, 20_000), "latency-idle"),
-    "idle-cpu": Scenario(lambda bench: bench.alone(_idle, 2 * bench.scale)),
+    "idle-cpu": Scenario(lambda bench: bench.alone(idle, 2 * bench.scale)),
 }

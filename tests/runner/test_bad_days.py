@@ -12,7 +12,8 @@ import pytest
 
 import asyncjobs
 from asyncjobs.runner.upkeep.chore import Chore
-from asyncjobs.store.operations import bulk, stuck, tasks
+from asyncjobs.runner.upkeep.scheduler import Scheduler
+from asyncjobs.store.operations import bulk, stuck
 from tests.support.hosts import listening_socket, runner_is_idle, site, url_of
 from tests.support.queues import advance, counted, eventually, reaches, running, store_of
 from tests.support.recovery import claim, ended, outcomes
@@ -240,7 +241,7 @@ async def test_a_step_of_the_wall_clock_neither_steals_nor_strands_jobs(
     [
         (stuck, "census", "the sweep for stuck jobs"),
         (bulk, "prune", "pruning old jobs"),
-        (tasks, "fire_schedules", "enqueueing scheduled jobs"),
+        (Scheduler, "_plan", "enqueueing scheduled jobs"),
     ],
 )
 async def test_an_error_in_a_chore_is_logged_once_and_the_chore_is_tried_again(

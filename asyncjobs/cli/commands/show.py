@@ -11,12 +11,12 @@ from ...api.queue import JobQueue
 from ...core.errors import UsageError
 from .. import terminal
 from ..counts import Counts, counts_of, note_other_work, total
+from ..listing import Listing, arguments_cell, shortened
 from ..target import each_or_all, opened
 
 _LISTED = ("queued", "delayed", "running", "failed")
 _USUAL_LIMIT = 100
 _PAGE = 500
-_LONGEST_CELL = 120
 
 
 async def show(args: Namespace) -> int:
@@ -56,21 +56,13 @@ def _grouped(handle: str, numbers: Mapping[str, int]) -> str:
 
 
 async def _list(jobs: JobQueue, handles: Sequence[str], counts: Counts, args: Namespace) -> None:
-    states, limit, shown = args.states or _LISTED, args.limit or _USUAL_LIMIT, 0
+    states, limit = args.states or _LISTED, args.limit or _USUAL_LIMIT
     matching = total(counts, states)
-    header = [("ID", "TASK", "STATE", "ATTEMPTS", "DUE", "ARGUMENTS", "ERROR")]
+    listing = Listing(("ID", "TASK", "STATE", "ATTEMPTS", "DUE", "ARGUMENTS", "ERROR"), args.json)
     # Knowing how many there are saves searching a large table to its end for more.
     async for page in _pages(jobs, handles, states, min(limit, matching)):
-        if args.json:
-            entries = ",\n".join(as_json(_as_data(job)) for job in page)
-            print(",\n" if shown else "[\n", entries, sep="", end="")
-        else:
-            terminal.table([*([] if shown else header), *map(_as_row, page)])
-        shown += len(page)
-    if args.json:
-        print("\n]" if shown else "[]")
-    elif not shown:
-        terminal.note(f"No job is {' or '.join(states)}.")
+        listing.add(list(map(_as_data, page)), _as_row)
+    listing.end(f"No job is {' or '.join(states)}.")
     if matching > limit and args.limit is None:
         terminal.note(f"These are the first {limit} of {matching:,}: see --limit.")
 
@@ -87,24 +79,15 @@ async def _pages(
             limit, after = limit - len(page), page[-1].id
 
 
-def _as_data(job: Job[Any]) -> dict[str, object]:
-    return job_details(job) | {"arguments": _stored_arguments(job)}
+def _as_data(job: Job[Any]) -> dict[str, Any]:
+    # With their tags, which is the form that `enqueue` takes back without loss.
+    return job_details(job) | {"arguments": json.loads(job.row.arguments)}
 
 
-def _as_row(job: Job[Any]) -> tuple[object, ...]:
-    arguments = json.dumps(_stored_arguments(job), ensure_ascii=False)
+def _as_row(job: dict[str, Any]) -> tuple[object, ...]:
     return (
-        *(job.id, job.task, job.state, f"{job.attempt}/{job.max_attempts}"),
-        terminal.local_time(job.run_at),
-        _shortened(arguments, _LONGEST_CELL // 2),
-        job.error and _shortened(job.error, _LONGEST_CELL),
+        *(job["id"], job["task"], job["state"], f"{job['attempt']}/{job['max_attempts']}"),
+        terminal.local_time(job["run_at"]),
+        arguments_cell(job["arguments"]),
+        job["error"] and shortened(job["error"]),
     )
-
-
-def _stored_arguments(job: Job[Any]) -> object:
-    """With their tags, which is the form that `enqueue` takes back without loss."""
-    return json.loads(job.row.arguments)
-
-
-def _shortened(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 3]}..."

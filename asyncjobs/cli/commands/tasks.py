@@ -1,24 +1,35 @@
 """`asyncjobs tasks`."""
 
+import json
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...admin.status import ClaimInfo, TaskInfo
 from ...admin.wording import amount
+from ...api import schedules
 from ...api.as_json import as_json
+from ...api.selection import stored_task
 from ...core import reenable
 from ...core.errors import UsageError
+from ...core.schedule import ScheduleRow
+from ...engine.catalog import Catalog
 from ...web import settings
 from ...web.dashboard.urls import signed_url, with_handles
 from .. import terminal
+from ..listing import Listing, arguments_cell
 from ..target import TOKEN_VARIABLE, Target, opened
 
 
 async def tasks(args: Namespace) -> int:
     if args.actions is not None and not args.urls:
         raise UsageError("--actions goes with --urls; to apply a list, use `asyncjobs reenable`")
+    if args.urls and args.schedules is not None:
+        raise UsageError("--urls and --schedules print different lists: choose one")
     async with opened(args, prefers_app=args.urls) as target:
+        if args.schedules is not None:
+            await _list_schedules(target, args.schedules, args.json)
+            return 0
         found = await target.jobs.tasks()
     if args.urls:
         urls = _urls(target, found, args.actions)
@@ -33,7 +44,35 @@ async def tasks(args: Namespace) -> int:
         terminal.table([header, *map(_as_row, found)])
         for line in (line for task in found for line in _running_where(task)):
             terminal.say(line)
+        for task in found:
+            if task.schedules:
+                made = f"{amount(task.schedules, 'schedule')} made at run time"
+                terminal.say(f"{task.handle}: {made}, which --schedules lists")
     return 0
+
+
+async def _list_schedules(target: Target, name: str, wants_json: bool) -> None:
+    catalog = target.session.catalog
+    task = await stored_task(catalog, name) if name else None
+    listing = Listing(("TASK", "KEY", "SCHEDULE", "NEXT RUN", "LAST JOB", "ARGUMENTS"), wants_json)
+    async for page in schedules.pages(target.session, task):
+        listing.add([_schedule_as_data(catalog, row) for row in page], _schedule_as_row)
+    listing.end("No schedule was made at run time.")
+
+
+def _schedule_as_data(catalog: Catalog, row: ScheduleRow) -> dict[str, Any]:
+    info = schedules.info(catalog, row)
+    every = info.every and info.every.total_seconds()
+    return vars(info) | {"arguments": json.loads(row.arguments), "every": every}
+
+
+def _schedule_as_row(data: dict[str, Any]) -> tuple[object, ...]:
+    timing = "{cron} {timezone}" if data["cron"] else "every {every:.12g} s"
+    return (
+        *(data["task"], data["key"], timing.format_map(data)),
+        *(terminal.local_time(data["next_run"]), data["last_job"]),
+        arguments_cell(data["arguments"]),
+    )
 
 
 def _as_row(task: TaskInfo) -> tuple[object, ...]:

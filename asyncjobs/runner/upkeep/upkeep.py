@@ -3,15 +3,15 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from ...core.model import SECOND, micros
-from ...engine.calls import bare_job
+from ...core.model import micros
 from ...engine.catalog import Catalog
 from ...store.base import Store
-from ...store.operations import bulk, children, nonces, tasks
+from ...store.operations import bulk, children, nonces
 from .. import rescue
 from ..demands import Policy
 from ..lifecycle import Lifecycle
 from .chore import Chore
+from .scheduler import Scheduler
 
 AUDIT_EVERY = 0.25
 SWEEP_EVERY = 0.5
@@ -39,16 +39,16 @@ class Upkeep:
     ) -> None:
         self._store = store
         self._catalog = catalog
-        self._lifecycle = lifecycle
         self._keep_done = keep_done
         self._policy = policy
         self._on_jobs_ready = on_jobs_ready
+        self.scheduler = Scheduler(store, catalog, lifecycle, policy, on_jobs_ready)
         self.probing = Chore("writing to the store", CHORES_EVERY, probe)
         self.reporting = Chore("the runner's report", CHORES_EVERY, report)
         # These can make a job ready, so they are done once before the first claim.
         self._first = (
             Chore("the sweep for stuck jobs", SWEEP_EVERY, self._sweep),
-            Chore("enqueueing scheduled jobs", CHORES_EVERY, self._fire_schedules),
+            Chore("enqueueing scheduled jobs", CHORES_EVERY, self.scheduler.fire),
         )
         self._others = (
             self.probing,
@@ -75,20 +75,6 @@ class Upkeep:
         await self._catalog.register(self._policy.takes)
         report = await rescue.reenable(self._store, None, on_change=self._on_jobs_ready)
         self.failed += sum(job.state == "failed" for task in report.changed for job in task.jobs)
-
-    async def _fire_schedules(self) -> float | None:
-        # A runner that is not confined to some tasks also enqueues for manual ones.
-        handles = self._policy.handles
-        schedules = {
-            task: (each.schedule, bare_job(self._catalog, each))
-            for task, each in self._catalog.definitions.items()
-            if each.schedule and (handles is None or each.handle in handles)
-        }
-        if not schedules or self._lifecycle.is_ending:
-            return None
-        next_tick_in = await self._store.write(tasks.fire_schedules, schedules)
-        self._on_jobs_ready()
-        return None if next_tick_in is None else next_tick_in / SECOND
 
     async def _cancel_children(self) -> None:
         await children.finish_cancelling(self._store)

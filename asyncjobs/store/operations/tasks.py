@@ -1,15 +1,14 @@
-"""The tasks table: registration, disabling, and the ticks of schedules."""
+"""The tasks table: registration and disabling."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import NamedTuple
 
-from ...core.model import DEFAULT_TIMEOUT, DONE, SECOND, NewJob
+from ...core.model import DEFAULT_TIMEOUT, SECOND
 from ...core.reenable import Actions
-from ...core.schedule import Schedule
+from ...core.schedule import Schedule, restarted
 from ...core.task_row import TaskRow
 from ..sql import Change, Operation, Query, Rows, Transaction
-from . import enqueueing, limits
+from . import limits
 
 _COLUMNS = ", ".join(TaskRow._fields)
 _CHANGEABLE = [name for name in TaskRow._fields if name not in ("id", "handle")]
@@ -68,8 +67,7 @@ def as_registered(
         }
         if options.get("schedule", old.schedule) != old.schedule:
             # A due tick stays due, since this may be only a command from another release.
-            is_due = old.next_tick is not None and old.next_tick <= now
-            last_tick = (old.last_tick or now) if is_due else now
+            last_tick = restarted(old.last_tick, old.next_tick, now)
             next_tick = schedule.next_tick(last_tick) if schedule else None
             old = old._replace(last_tick=last_tick, next_tick=next_tick)
         tasks[old.id] = old._replace(**options)
@@ -105,39 +103,3 @@ def set_disabled(tx: Transaction, tasks: Sequence[int], disabled: bool) -> Opera
         disabled=int(disabled),
     )
     return changed
-
-
-def fire_schedules(
-    tx: Transaction, schedules: Mapping[int, tuple[Schedule, NewJob]]
-) -> Operation[int | None]:
-    """Enqueue one job for each schedule that is due. Returns how long until the next tick.
-
-    A tick stays due while its task is disabled, its previous job is live or its key is held.
-    """
-    yield from tx.lock_queue()
-    stored = yield from load(tx)
-    live = yield Query(
-        f"SELECT id FROM asyncjobs_jobs WHERE id IN :ids AND +state < {DONE}",
-        ids=[stored[task].scheduled_job or 0 for task in schedules],
-    )
-    unfinished = {job_id for (job_id,) in live}
-    changed, waits = [], []
-    for task_id, (schedule, call) in schedules.items():
-        task = stored[task_id]
-        last_tick = task.last_tick or tx.now
-        if schedule.next_tick(last_tick) <= tx.now:
-            if task.disabled or task.scheduled_job in unfinished:
-                continue
-            jobs, _, _ = yield from tx.around_locks([call], partial(enqueueing.enqueue, tx))
-            if not jobs:
-                continue
-            task = task._replace(scheduled_job=jobs[0].id)
-            last_tick = schedule.caught_up(last_tick, tx.now)
-        elif last_tick > tx.now:
-            last_tick = schedule.caught_up(last_tick, tx.now)
-        next_tick = schedule.next_tick(last_tick)
-        if last_tick != task.last_tick:
-            changed.append(task._replace(last_tick=last_tick, next_tick=next_tick))
-        waits.append(next_tick - tx.now)
-    yield from save(changed)
-    return min(waits, default=None)

@@ -65,9 +65,13 @@ const columns = (now) => [
   {
     name: "Schedule",
     kind: "schedule",
-    cell: ({ schedule, next_run }) =>
-      schedule
-        ? [h("code", schedule), next_run && note("next ", time(next_run, now))]
+    cell: ({ schedule, schedules, next_run }) =>
+      schedule || schedules
+        ? [
+            schedule && h("code", schedule),
+            schedules > 0 && h("div", `${number(schedules)} made at run time`),
+            next_run && note("next ", time(next_run, now)),
+          ]
         : h("span.faint", "–"),
   },
   {

@@ -1,0 +1,142 @@
+"""Making, removing and listing schedules at run time."""
+
+import json
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta, tzinfo
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from ..codec import decode_value
+from ..core import options
+from ..core.errors import InvalidType, InvalidValue
+from ..core.model import to_datetime
+from ..core.options import Duration
+from ..core.schedule import ScheduleRow, Timing, from_options, from_timing, storable_zone
+from ..engine.calls import CallOptions, new_job
+from ..engine.catalog import Catalog
+from ..engine.definition import Definition
+from ..engine.session import Session
+from ..store.operations import schedules
+from ..store.sql import T, Work
+
+ScheduleKey = str | int | UUID
+
+_EXAMPLE = 'schedule("user-7", {"user": 7}, every=60)'
+# Written as ASCII, a key must fit an entry of PostgreSQL's index.
+_LONGEST_KEY = 200
+# The arguments of a whole batch of schedules go into one transaction.
+_LONGEST_ARGUMENTS = 16_384
+
+
+@dataclass(frozen=True)
+class ScheduleInfo:
+    """A schedule that `task.schedule` made. It has `cron` and `timezone`, or `every`.
+
+    `next_run` is in the past while a tick waits, and `last_job` is the id of its latest job.
+    """
+
+    task: str
+    key: str
+    arguments: dict[str, Any]
+    cron: str | None
+    timezone: str | None
+    every: timedelta | None
+    next_run: datetime
+    last_job: int | None
+
+
+def checked_timing(
+    cron: str | None, every: Duration | None, timezone: str | tzinfo | None
+) -> Timing:
+    schedule = from_options(cron, every, storable_zone(timezone))
+    if schedule is None:
+        raise InvalidValue("schedule() needs cron= or every=, as in cron='0 8 * * *' or every=3600")
+    return schedule.timing
+
+
+async def put(
+    session: Session,
+    definition: Definition,
+    using: CallOptions,
+    key: ScheduleKey,
+    arguments: Mapping[str, Any] | None,
+    timing: Timing,
+) -> ScheduleInfo:
+    stored_key, usual = _stored_key(key), CallOptions(definition.priority)
+    if replace(using, connection=None) != usual:
+        raise InvalidValue(
+            "a scheduled job has the options of its task, so schedule() takes only connection= "
+            "from using(): give the others to @jobs.task(...)"
+        )
+    try:
+        encoded = definition.signature.encode_named({} if arguments is None else arguments)
+    except InvalidType as error:
+        raise InvalidType(f"{error}. Give the arguments by name, as in {_EXAMPLE}") from None
+    if len(encoded) > _LONGEST_ARGUMENTS:
+        raise InvalidValue(
+            f"these arguments take {len(encoded):,} bytes, and a schedule holds at most "
+            f"{_LONGEST_ARGUMENTS:,}: pass an id, and let the job look up the rest"
+        )
+    # Whatever would keep a runner from making its jobs is refused now.
+    task = new_job(session.catalog, definition, encoded, usual, None).task
+    schedule = from_timing(timing)
+    work = partial(schedules.put, task=task, key=stored_key, schedule=schedule, arguments=encoded)
+    return info(session.catalog, await _write(session, using, work))
+
+
+async def remove(
+    session: Session, definition: Definition, using: CallOptions, key: ScheduleKey
+) -> bool:
+    tasks = [session.catalog.ids[definition.handle]]
+    work = partial(schedules.remove, tasks=tasks, key=_stored_key(key))
+    return bool(await _write(session, using, work))
+
+
+async def pages(
+    session: Session, task: int | None, key: ScheduleKey | None = None
+) -> AsyncIterator[list[ScheduleRow]]:
+    """The schedules of a task or of all, some at a time."""
+    store, stored = session.store, await session.catalog.load()
+    for each in stored if task is None else [task]:
+        if key is not None:
+            yield await store.read(schedules.find, each, _stored_key(key))
+            continue
+        after = ""
+        while rows := await store.read(schedules.page, each, after):
+            yield rows
+            after = rows[-1].schedule_key or ""
+
+
+async def _write(session: Session, using: CallOptions, work: Work[T]) -> T:
+    if using.connection is None:
+        return await session.store.write(work)
+    return await session.store.write_on(using.connection, work)
+
+
+def _stored_key(key: object) -> str:
+    if isinstance(key, bool) or not isinstance(key, ScheduleKey):
+        what = f"a string, an integer or a UUID, as in {_EXAMPLE}"
+        raise InvalidType(f"a schedule's key must be {what}, not a {type(key).__name__}")
+    # A member of a string enum is the same key as its value.
+    text = str.__str__(key) if isinstance(key, str) else str(key)
+    if not 0 < len(text) <= _LONGEST_KEY:
+        what = f"1 to {_LONGEST_KEY} characters long"
+        raise InvalidValue(options.expected("a schedule's key", what, text))
+    return json.dumps(text)
+
+
+def info(catalog: Catalog, row: ScheduleRow) -> ScheduleInfo:
+    definition = catalog.definitions.get(row.task)
+    decode = decode_value if definition is None else definition.signature.decode_arguments
+    return ScheduleInfo(
+        task=catalog.handles[row.task],
+        key=json.loads(row.schedule_key or ""),
+        arguments=decode(row.arguments),
+        cron=row.cron,
+        timezone=row.timezone,
+        every=None if row.every is None else timedelta(microseconds=row.every),
+        next_run=to_datetime(row.next_tick),
+        last_job=row.scheduled_job,
+    )
