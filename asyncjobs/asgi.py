@@ -10,6 +10,7 @@ from .api.queue import JobQueue
 from .core.errors import Error, InvalidType
 from .core.options import expected
 from .engine.holds import Page
+from .runtime.task_context import task_context
 from .web import settings
 from .web.messages import INCOMPLETE, LARGEST_BODY, Reply, Request, text_reply
 from .web.service import Service
@@ -142,7 +143,7 @@ class JobsMiddleware:
         service = self.service
         unread = [await receive()]
         try:
-            await service.open(self._host(scope))
+            await service.open(self._host(scope), await task_context())
         except Error as error:
             await send({"type": "lifespan.startup.failed", "message": f"asyncjobs: {error}"})
             # Starlette's test client reports only what is raised.
@@ -198,7 +199,7 @@ class JobsMiddleware:
     async def _keep_open(self, scope: Message, opened: asyncio.Future[None]) -> None:
         """Keep the queue open until the loop ends, which cancels this."""
         try:
-            await self.service.open(self._host(scope))
+            await self.service.open(self._host(scope), None)
             self.service.start()
             self._loop = asyncio.get_running_loop()
             opened.set_result(None)

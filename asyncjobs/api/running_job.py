@@ -1,11 +1,14 @@
 """What a job knows about itself while it runs."""
 
+import asyncio
 from typing import Any, cast
 
 from ..codec import decode_value, encode_value
 from ..core import options
 from ..core.errors import InvalidValue, UsageError
-from ..runtime.current import current_attempt
+from ..engine.session import Session
+from ..runner.threads import this_call_is_cancelled
+from ..runtime.current import CurrentAttempt, current_attempt
 from ..store.operations import outcomes
 from .job import Job
 
@@ -13,7 +16,11 @@ from .job import Job
 class RunningJob(Job[Any]):
     """The job whose code is running."""
 
-    __slots__ = ()
+    __slots__ = ("_attempt",)
+
+    def __init__(self, session: Session, attempt: CurrentAttempt) -> None:
+        super().__init__(session, attempt.row)
+        self._attempt = attempt
 
     @property
     def app(self) -> Any:
@@ -24,6 +31,19 @@ class RunningJob(Job[Any]):
     def checkpoint(self) -> Any:
         """What this or an earlier attempt last saved, or `None`."""
         return decode_value(self._row.checkpoint or "null")
+
+    @property
+    def stopping(self) -> bool:
+        """Whether the job is cancelled, timed out, cut off, or past the grace of a shutdown.
+
+        This is for a plain `def`, which nothing can interrupt. It is cheap enough for any loop.
+        """
+        return self._attempt.is_stopping or this_call_is_cancelled()
+
+    def raise_if_stopping(self) -> None:
+        """Raise `asyncio.CancelledError` if `stopping`, to end as an `async def` would have."""
+        if self.stopping:
+            raise asyncio.CancelledError
 
     def set_progress(self, fraction: float) -> None:
         """Report how far the job is, from 0 to 1. Safe in threads, and stored a moment later.

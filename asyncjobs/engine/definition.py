@@ -16,6 +16,7 @@ from ..core.options import Duration
 from ..core.reenable import check_handle
 from ..core.schedule import CronSchedule, IntervalSchedule, Schedule
 from ..core.task_row import TaskRow
+from .origins import Origin, origin_of
 
 
 class TaskOptions(TypedDict, total=False):
@@ -33,6 +34,7 @@ class TaskOptions(TypedDict, total=False):
     timezone: str | tzinfo
     every: Duration | None
     manual: bool
+    process: bool
 
 
 def default_backoff(attempt: int) -> float:
@@ -50,7 +52,10 @@ class Definition:
     handle: str
     function: Callable[..., Any]
     signature: Signature
+    # A plain `def` runs in a thread, or with an origin in a child process.
+    is_plain: bool
     threaded: bool
+    origin: Origin | None
     max_attempts: int
     backoff: Callable[[int], Duration]
     timeout: float | None
@@ -91,11 +96,15 @@ def define(function: Callable[..., Any], given: TaskOptions) -> Definition:
     if schedule is not None:
         check_takes_no_arguments(signature, "a scheduled task")
     concurrency = given.get("concurrency")
+    is_plain = not inspect.iscoroutinefunction(function)
+    in_process = options.flag("process", given.get("process", False))
     return Definition(
         handle=handle,
         function=function,
         signature=signature,
-        threaded=not inspect.iscoroutinefunction(function),
+        is_plain=is_plain,
+        threaded=is_plain and not in_process,
+        origin=origin_of(function, handle) if in_process else None,
         max_attempts=options.integer("max_attempts", given.get("max_attempts", 10)),
         backoff=_backoff(given.get("backoff")),
         timeout=options.optional_seconds(

@@ -4,6 +4,8 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import ClassVar
+from weakref import WeakSet
 
 from ..core.errors import InvalidValue, UsageError
 from ..runtime import forks
@@ -16,7 +18,11 @@ from .settings import Settings
 class Engine:
     """Keeps a queue's definitions, and shares one session among all who have the queue open."""
 
+    # Those of this process, among which a child process looks for its task.
+    instances: ClassVar["WeakSet[Engine]"] = WeakSet()
+
     def __init__(self, settings: Settings) -> None:
+        self.instances.add(self)
         self.settings = settings
         self.definitions: dict[str, Definition] = {}
         self._database: Database | None = None
@@ -78,16 +84,21 @@ class Engine:
 
     async def acquire(self) -> Session:
         """Open the queue, or share its session if it is open. Each call needs one `release`."""
-        if self._session is None:
-            self._session = self.new_session(self._database)
-        session = self.current()
-        self._users[session] += 1
-        forks.protected.add(session)
+        session = self.acquire_lazily()
         try:
             await session.make_ready()
         except BaseException:
             await self.release(session)
             raise
+        return session
+
+    def acquire_lazily(self) -> Session:
+        """The same, but the database is opened only when it is first used."""
+        if self._session is None:
+            self._session = self.new_session(self._database)
+        session = self.current()
+        self._users[session] += 1
+        forks.protected.add(session)
         return session
 
     async def release(self, session: Session) -> None:
@@ -117,7 +128,8 @@ class Engine:
     async def swapped(self, database: Database) -> AsyncIterator[Session]:
         """Use another database for the block, in which apps start no runner."""
         usual, session = self._session, self.new_session(database)
-        session.host.attach(usual and usual.host.app)
+        if usual is not None:
+            session.host.attach(usual.host.app, usual.host.context)
         self._session = session
         try:
             with session.host.runners_suppressed():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import Context
 from typing import Any
 
 
@@ -10,6 +11,8 @@ class Host:
 
     def __init__(self) -> None:
         self._app: Any = None
+        # The context in which the app starts up, if it has a start-up.
+        self.context: Context | None = None
         self._suppressions = 0
 
     @property
@@ -20,8 +23,8 @@ class Host:
     def suppresses_runners(self) -> bool:
         return bool(self._suppressions)
 
-    def attach(self, app: Any) -> None:
-        self._app = app
+    def attach(self, app: Any, context: Context | None) -> None:
+        self._app, self.context = app, context
 
     @contextmanager
     def runners_suppressed(self) -> Iterator[None]:

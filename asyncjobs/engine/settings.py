@@ -1,6 +1,7 @@
 """What `JobQueue(...)` was told, checked once."""
 
 import os
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,7 @@ class Settings:
     grace: float
     middlewares: tuple[Middleware, ...]
     metadata: Callable[[], Mapping[str, str] | None] | None
+    processes: int = os.cpu_count() or 1
 
     def reenable_actions(self) -> Actions | None:
         """The re-enable list that a queue opened now is configured with."""
@@ -55,3 +57,10 @@ def check_middlewares(value: Iterable[Middleware]) -> tuple[Middleware, ...]:
         what = "a list of functions such as `async def wrap(job, call)`"
         raise InvalidType(options.expected("middlewares", what, value))
     return found
+
+
+def check_processes(value: int | None) -> int:
+    """By default one for each core that this process may use."""
+    if value is not None:
+        return options.integer("processes", value)
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

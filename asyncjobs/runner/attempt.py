@@ -1,9 +1,8 @@
 """Running the code of one claimed job, and saying how it ended."""
 
 import asyncio
-import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextvars import Context
 from dataclasses import dataclass
 from functools import partial
@@ -11,21 +10,20 @@ from time import monotonic
 from typing import Any
 
 from ..core import options
-from ..core.errors import Error, Fail, InvalidType, NotStorable, Snooze
+from ..core.errors import Error, Fail, InvalidType, Snooze
 from ..core.model import A_FITTING_RUNNER, Ending, JobRow, Outcome, micros
 from ..engine.definition import Definition
 from ..engine.sequence_exits import FailAndRewind, WaitFor
-from ..engine.settings import Middleware
 from ..runtime import forks
-from ..runtime.current import CurrentJob, current_attempt
-from ..runtime.log import logger
+from ..runtime.current import CurrentJob, JobFactory, current_attempt
+from ..runtime.log import about, logger
 from . import attempt_errors
 from .credit import WaitingPage
-from .lifecycle import Lifecycle, State
 from .pacing.admission import Cost
 from .pacing.pacer import Pacer
-from .threads import LeftBehind, in_thread
+from .threads import Call, LeftBehind
 from .unfit import UnfitJobs
+from .workers import Workers
 
 # How long code may carry on after its timeout cancelled it.
 ABANDON_AFTER = 30.0
@@ -37,11 +35,11 @@ class Environment:
 
     loop: asyncio.AbstractEventLoop
     fork_generation: int
-    lifecycle: Lifecycle
     pacer: Pacer
     unfit: UnfitJobs
-    middlewares: Sequence[Middleware]
-    running_job: Callable[[JobRow], CurrentJob]
+    workers: Workers
+    has_middlewares: bool
+    running_job: JobFactory
     # A task that nobody else knows. It is cancelled only when all are, as `asyncio.run` does.
     shutdown_sentinel: asyncio.Task[Any]
     on_deadline_set: Callable[[float], None]
@@ -57,16 +55,17 @@ class Attempt:
     __slots__ = (
         "_environment",
         "_job",
+        "_latest_deadline",
         "_stopping",
         "_task",
         "_time_left",
         "_timed_out",
         "began",
+        "call",
         "created",
         "deadline",
         "definition",
         "exception",
-        "is_in_thread",
         "outcome",
         "page",
         "row",
@@ -75,6 +74,7 @@ class Attempt:
 
     outcome: Outcome
     seconds: float
+    _latest_deadline: float
     _time_left: float
 
     def __init__(
@@ -85,6 +85,7 @@ class Attempt:
         page: WaitingPage | None,
         cost: Cost,
         unpaced_seconds: float,
+        context: Context,
     ) -> None:
         self._environment = environment
         self.definition = definition
@@ -95,20 +96,21 @@ class Attempt:
         self.began: float | None = None
         self.deadline = math.inf
         self.exception: BaseException | None = None
-        self.is_in_thread = False
+        # The call of the task's function, if that runs in a thread.
+        self.call: Call | None = None
         self._job: CurrentJob | None = None
         self._stopping: Outcome | None = None
         self._timed_out = False
         # Not through the loop's factory, which may be eager and run the job before it has a slot.
         self._task: asyncio.Task[None] | None = asyncio.Task(
-            self._run(cost, unpaced_seconds), loop=environment.loop, context=Context()
+            self._run(cost, unpaced_seconds), loop=environment.loop, context=context
         )
 
     @property
     def job(self) -> CurrentJob:
         """What `current_job()` returns. It is made when first asked for, as most jobs never ask."""
         if self._job is None:
-            self._job = self._environment.running_job(self.row)
+            self._job = self._environment.running_job(self)
         return self._job
 
     @property
@@ -138,6 +140,16 @@ class Attempt:
                     # A task that is cancelled before its first step runs none of its code.
                     self._task.add_done_callback(self._end_unstarted)
 
+    async def in_thread(self, function: Callable[[], Any]) -> Any:
+        return await self._environment.workers.borrow_thread(self, function)
+
+    def start_timeout(self, at: float) -> None:
+        """Count the task's timeout from that time, unless it has passed already."""
+        timeout = self.definition.timeout
+        if timeout is not None and not self._timed_out:
+            self.deadline, self._latest_deadline = at + timeout, at + 2 * timeout
+            self._environment.on_deadline_set(self.deadline)
+
     def release_page(self) -> None:
         """If a page waits for this job, let it go."""
         page, self.page = self.page, None
@@ -146,9 +158,15 @@ class Attempt:
 
     def pass_deadline(self) -> None:
         """First cancel the code, and when that was not enough, give up on it."""
+        if self.call is not None and not self._timed_out:
+            # The wait for a thread does not count.
+            self.start_timeout(self.call.began or monotonic())
+            if self.deadline > monotonic():
+                return
         timed_out = f"timed out after {self.definition.timeout:g} s"
         if self._timed_out:
             error = TimeoutError(f"{timed_out}, and was still going {ABANDON_AFTER:g} s later")
+            self._environment.workers.abandon(self)
             self._end(self._failure(error, Ending.FAILED))
         else:
             self._timed_out = True
@@ -184,41 +202,24 @@ class Attempt:
             args, kwargs = definition.signature.decode_call(self.row.arguments)
         except InvalidType as error:
             return self._unfit(error)
-        if definition.timeout is not None:
-            self.deadline = self.began + definition.timeout
-            environment.on_deadline_set(self.deadline)
-        if definition.threaded or environment.middlewares:
-            value = await self._call_wrapped(partial(definition.function, *args, **kwargs))
-        else:
-            value = await definition.function(*args, **kwargs)
+        self.start_timeout(self.began)
         try:
-            result = None if value is None else definition.signature.encode_result(value)
-        except NotStorable as error:
-            raise Fail(str(error)) from None
-        return Outcome(self.row, Ending.DONE, result)
-
-    def _call_wrapped(self, call: Callable[[], Any]) -> Any:
-        if self.definition.threaded:
-            call = partial(self._call_in_thread, call)
-        for middleware in self._environment.middlewares[::-1]:
-            call = partial(middleware, self.job, call)
-        return call()
-
-    async def _call_in_thread(self, call: Callable[[], Any]) -> Any:
-        lifecycle = self._environment.lifecycle
-        self.is_in_thread = True
-        try:
-            value = await in_thread(call, lambda: lifecycle.state is State.STOPPED)
+            if definition.is_plain or environment.has_middlewares:
+                function = partial(definition.function, *args, **kwargs)
+                value = await environment.workers.call(self, function)
+            else:
+                value = await definition.function(*args, **kwargs)
         finally:
-            self.is_in_thread = False
-        # A plain decorator around an `async def` has only made the coroutine so far.
-        return await value if inspect.isawaitable(value) else value
+            if environment.workers.borrowed and self._task is not None:
+                await environment.workers.wait_for_borrowed(self)
+        result = None if value is None else attempt_errors.stored_result(definition, value)
+        return Outcome(self.row, Ending.DONE, result)
 
     def _pause_timeout(self, is_waiting: bool) -> None:
         """Waiting for its turn does not count against a job's timeout, up to doubling that."""
-        if self.began is None or self.definition.timeout is None or self._timed_out:
+        if self.deadline == math.inf or self._timed_out:
             return
-        latest = self.began + 2 * self.definition.timeout
+        latest = self._latest_deadline
         if is_waiting:
             self._time_left, self.deadline = self.deadline - monotonic(), latest
         else:
@@ -227,7 +228,8 @@ class Attempt:
 
     def _outcome_of(self, error: BaseException) -> Outcome:
         row, stopping, error = self.row, self._stopping, attempt_errors.unwrapped(error)
-        if self.began is None:
+        is_cancelled = isinstance(error, asyncio.CancelledError)
+        if self.began is None or (is_cancelled and self.call and self.call.began is None):
             return Outcome(row, Ending.UNSTARTED)
         if stopping is not None:
             if stopping.ending is not Ending.ERROR:
@@ -235,7 +237,7 @@ class Attempt:
             timeout = TimeoutError(stopping.error)
             return self._failure(timeout.with_traceback(error.__traceback__), Ending.ERROR)
         loop_is_ending = self._environment.shutdown_sentinel.cancelling()
-        if isinstance(error, asyncio.CancelledError) and loop_is_ending:
+        if is_cancelled and loop_is_ending:
             return Outcome(row, Ending.INTERRUPTED, error="its event loop ended")
         if isinstance(error, KeyboardInterrupt | GeneratorExit):
             return Outcome(row, Ending.LOST, error="its process was interrupted")
@@ -259,7 +261,8 @@ class Attempt:
     def _unfit(self, error: InvalidType) -> Outcome:
         self.exception, row = error, self.row
         if row.awaits != A_FITTING_RUNNER:
-            logger.warning("job %d is left for a runner with other code: %s", row.id, error)
+            message = "job %d is left for a runner with other code: %s"
+            logger.warning(message, row.id, error, extra=about(row, self.definition.handle))
         delay = self._environment.unfit.add(row.id)
         return Outcome(row, Ending.UNFIT, error=str(error), delay=micros(delay))
 
@@ -270,5 +273,6 @@ class Attempt:
     def _end(self, outcome: Outcome) -> None:
         self._task = None
         self.outcome = outcome
-        self.seconds = 0.0 if self.began is None else monotonic() - self.began
+        began = self.began if self.call is None else self.call.began
+        self.seconds = 0.0 if began is None else monotonic() - began
         self._environment.on_end(self)

@@ -4,11 +4,11 @@ import traceback
 from types import TracebackType
 
 from ..core import options, transitions
-from ..core.errors import Fail, Snooze
+from ..core.errors import Fail, NotStorable, Snooze
 from ..core.model import Ending, JobRow, Outcome, micros
 from ..engine.definition import Definition, default_backoff
 from ..engine.sequence_exits import WaitFor
-from ..runtime.log import logger
+from ..runtime.log import about, logger
 
 
 def failure(definition: Definition, row: JobRow, error: BaseException, ending: Ending) -> Outcome:
@@ -19,14 +19,23 @@ def failure(definition: Definition, row: JobRow, error: BaseException, ending: E
     if not isinstance(error, Fail) or not summary:
         summary = f"{type(error).__name__}: {summary}".removesuffix(": ")
     outcome = Outcome(row, ending, error=summary, traceback="".join(details.format()))
+    fields = about(row, definition.handle)
     who = (row.id, definition.handle, row.attempt, row.max_attempts)
     if transitions.is_last_attempt(row, outcome):
-        logger.error("job %d (%s) failed at attempt %d of %d", *who, exc_info=error)
+        logger.error("job %d (%s) failed at attempt %d of %d", *who, exc_info=error, extra=fields)
         return outcome
-    delay = _backoff(definition, row.attempt)
+    delay = _backoff(definition, row)
     message = "job %d (%s): attempt %d of %d failed; the next is in %.1f s"
-    logger.warning(message, *who, delay, exc_info=error)
+    logger.warning(message, *who, delay, exc_info=error, extra=fields)
     return outcome._replace(delay=micros(delay))
+
+
+def stored_result(definition: Definition, value: object) -> str | None:
+    """A result as it is stored. One that cannot be fails the job, as a retry would not help."""
+    try:
+        return definition.signature.encode_result(value)
+    except NotStorable as error:
+        raise Fail(str(error)) from None
 
 
 def unwrapped(error: BaseException) -> BaseException:
@@ -37,12 +46,13 @@ def unwrapped(error: BaseException) -> BaseException:
     return inner if isinstance(inner, Fail | Snooze | WaitFor | MemoryError) else error
 
 
-def _backoff(definition: Definition, attempt: int) -> float:
+def _backoff(definition: Definition, row: JobRow) -> float:
     try:
-        return options.seconds("backoff", definition.backoff(attempt))
+        return options.seconds("backoff", definition.backoff(row.attempt))
     except Exception:
-        logger.exception("the backoff of %s failed; using the default", definition.handle)
-        return default_backoff(attempt)
+        message, handle = "the backoff of %s failed; using the default", definition.handle
+        logger.exception(message, handle, extra=about(row, handle))
+        return default_backoff(row.attempt)
 
 
 def _from_users_code(frames: TracebackType | None) -> TracebackType | None:

@@ -3,14 +3,14 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextvars import Context
+from contextvars import Context, copy_context
 from itertools import repeat
 
 from ..core.model import ITS_RESTART, Ending, JobRow
-from ..engine.catalog import Catalog
+from ..engine.session import Session
 from ..engine.settings import Settings
 from ..runtime import forks
-from ..runtime.current import CurrentJob
+from ..runtime.current import JobFactory
 from .attempt import Attempt, Environment
 from .credit import WaitingPage
 from .lifecycle import Lifecycle
@@ -18,41 +18,54 @@ from .pacing.admission import Cost
 from .pacing.blockers import Blockers
 from .pacing.catch_up import CatchUp
 from .pacing.pacer import Pacer
-from .prefetch import Prefetch
+from .prefetch import LONGEST_WAIT, Prefetch, horizon
+from .processes.pool import Processes
 from .slots import Slots
 from .timeouts import Timeouts
 from .unfit import UnfitJobs
+from .workers import Workers
 
 # How much of the loop a job gets before it is paced like any other, in seconds: when it is started
 # for a page, and when only its first step must not wait.
 _FOR_A_PAGE = 0.02
 _FIRST_STEP = 1e-9
+# Threads often end together, so they have at least this much work in line however fast commits are.
+_THREADS_AHEAD = 0.01
 
 
 class Executor:
     """Turns claimed rows into attempts. It never touches the store.
 
     `on_end` is told of each attempt that ends, and `hand_back` of claimed jobs that will not start.
-    `on_rescued` is told when a job starts that has been in a crash.
+    `on_rescued` is told when a job starts that has been in a crash, and `on_room` when there is
+    room for a job though none has ended.
     """
 
     def __init__(
         self,
         settings: Settings,
-        catalog: Catalog,
+        session: Session,
+        processes: Processes,
         lifecycle: Lifecycle,
-        running_job: Callable[[JobRow], CurrentJob],
+        running_job: JobFactory,
         *,
         on_end: Callable[[Attempt], None],
         hand_back: Callable[[list[JobRow]], None],
         on_rescued: Callable[[Attempt], None],
+        on_room: Callable[[], None],
     ) -> None:
         loop = asyncio.get_running_loop()
-        self._catalog = catalog
+        self._catalog = session.catalog
+        self._host = session.host
+        self._context = Context()
+        self._on_room = on_room
         self._on_end = on_end
         self._hand_back = hand_back
         self._on_rescued = on_rescued
-        self.slots = Slots(settings.concurrency, settings.threads)
+        self.slots = Slots(settings.concurrency, settings.threads, settings.processes)
+        self.workers = Workers(
+            settings, processes, lifecycle, LONGEST_WAIT, self._thread_given_back
+        )
         self.prefetch = Prefetch(settings.concurrency, hand_back)
         self.blockers = Blockers()
         self.pacer = Pacer(self.blockers.note)
@@ -67,10 +80,10 @@ class Executor:
         self._environment = Environment(
             loop=loop,
             fork_generation=forks.generation,
-            lifecycle=lifecycle,
             pacer=self.pacer,
             unfit=self._unfit,
-            middlewares=settings.middlewares,
+            workers=self.workers,
+            has_middlewares=bool(settings.middlewares),
             running_job=running_job,
             shutdown_sentinel=loop.create_task(asyncio.Event().wait(), context=Context()),
             on_deadline_set=self._timeouts.alarm.ring_at,
@@ -87,6 +100,22 @@ class Executor:
     def excluded(self) -> list[int]:
         """The jobs that must not be claimed for it just now."""
         return [*self._revoked, *self._unfit.ids()]
+
+    @property
+    def free_threads(self) -> int:
+        """How many threads nobody has or waits for. It is below zero while there is a line."""
+        free = self.slots.free_threads - len(self.workers.borrowed)
+        definitions = self._catalog.definitions
+        return free - sum([definitions[row.task].threaded for row in self.prefetch])
+
+    def threads_ahead(self, ended: Sequence[Attempt], commit_time: float) -> int:
+        """How many jobs may wait for a thread, at the pace of those that have just ended."""
+        return self.workers.calls_within(max(horizon(commit_time), _THREADS_AHEAD), ended)
+
+    def take_context(self) -> None:
+        """Give jobs the context variables of the app's start-up, or without an app the caller's."""
+        start_up = self._host.context
+        self._context = copy_context() if start_up is None else start_up.copy()
 
     def must_start_on_claim(self, task: int) -> bool:
         """Whether jobs of this task must start as soon as they are claimed.
@@ -160,7 +189,9 @@ class Executor:
             self.catch_up.drop(1)
             unpaced_seconds = _FOR_A_PAGE
         definition = self._catalog.definitions[row.task]
-        attempt = Attempt(self._environment, definition, row, page, cost, unpaced_seconds)
+        attempt = Attempt(
+            self._environment, definition, row, page, cost, unpaced_seconds, self._context.copy()
+        )
         self.slots.add(attempt)
         if row.crashes is not None:
             self._on_rescued(attempt)
@@ -169,6 +200,16 @@ class Executor:
         self.slots.remove(attempt)
         if self._revoked:
             self._revoked.discard(attempt.row.id)
+        if attempt.call is not None and attempt.outcome.ending is Ending.UNSTARTED:
+            # It has waited too long for a thread, and so would the jobs behind it.
+            attempt.release_page()
+            self._hand_back([attempt.row])
+            self.prefetch.hand_all_back()
+            return
         if waiting := self.prefetch.take():
             self._start(waiting, None)
         self._on_end(attempt)
+
+    def _thread_given_back(self) -> None:
+        if self.slots.free_threads - len(self.workers.borrowed) == 1:
+            self._on_room()

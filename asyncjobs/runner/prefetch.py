@@ -15,6 +15,11 @@ _MOST_PER_SLOT = 12
 _COMMITS = 4
 
 
+def horizon(commit_time: float) -> float:
+    """For how many seconds ahead to claim jobs."""
+    return min(_COMMITS * commit_time, LONGEST_WAIT / 2)
+
+
 class Prefetch:
     """Claimed jobs that wait for a slot, oldest first."""
 
@@ -36,7 +41,7 @@ class Prefetch:
         if not ended:
             return 0
         pace = len(ended) / (monotonic() - min([attempt.created for attempt in ended]) + 1e-6)
-        wanted = int(pace * min(_COMMITS * commit_time, LONGEST_WAIT / 2))
+        wanted = int(pace * horizon(commit_time))
         return max(min(wanted, self._most) - len(self._jobs), 0)
 
     def add(self, rows: Sequence[JobRow]) -> None:

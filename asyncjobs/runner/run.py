@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from time import monotonic
 
 from ..core import blame, transitions
-from ..core.model import SECOND, Ending, JobRow
+from ..core.model import SECOND, Ending
 from ..engine.session import Session
 from ..engine.settings import Settings
-from ..runtime.current import CurrentJob
+from ..runtime.current import JobFactory
 from ..store.operations import children, held_back
 from .attempt import Attempt
 from .credit import FixedCredit
@@ -75,7 +75,7 @@ class _Count:
 async def run(
     session: Session,
     settings: Settings,
-    running_job: Callable[[JobRow], CurrentJob],
+    running_job: JobFactory,
     *,
     max_jobs: int | None,
     max_time: float | None,

@@ -11,10 +11,10 @@ from functools import partial
 import anyio
 
 from ..core.errors import StoreError
-from ..core.model import Ending, JobRow, RunnerReport
+from ..core.model import Ending, RunnerReport
 from ..engine.session import Session
 from ..engine.settings import Settings
-from ..runtime.current import CurrentJob
+from ..runtime.current import JobFactory
 from ..runtime.shielded import ShieldedTask
 from ..store.operations import runners
 from . import shutdown
@@ -26,6 +26,7 @@ from .executor import Executor
 from .failure_log import FailureLog
 from .lifecycle import Lifecycle, State
 from .pages import Pages
+from .processes.pool import Processes
 from .trigger import Trigger
 from .upkeep.audit import audit
 from .upkeep.presence import WATCHFUL_REPORT_EVERY, Presence
@@ -47,7 +48,7 @@ class Runner:
         self,
         session: Session,
         settings: Settings,
-        running_job: Callable[[JobRow], CurrentJob],
+        running_job: JobFactory,
         credit: Credit,
         policy: Policy,
         describe: Callable[[], RunnerReport] = RunnerReport,
@@ -66,12 +67,14 @@ class Runner:
         self.trigger = trigger = Trigger(store.writer.request_commit)
         self.executor: Executor = Executor(
             settings,
-            catalog,
+            session,
+            Processes(store.name),
             lifecycle,
             running_job,
             on_end=lambda attempt: self.dispatcher.attempt_ended(attempt),
             hand_back=lambda rows: self.dispatcher.hand_back_and_refund(rows),
             on_rescued=self._watch,
+            on_room=trigger.request_claim,
         )
         executor = self.executor
         self.demands = demands = Demands(runner, policy, catalog, executor, credit, trigger)
@@ -100,6 +103,7 @@ class Runner:
     async def start(self) -> None:
         """Register, rescue what is stuck, and begin to claim. Call `stop` even if this raises."""
         store = self._session.store
+        self.executor.take_context()
         await store.join(self._id, self._cut_off)
         store.listen_for_changes()
         self.upkeep.probing.start()
@@ -180,6 +184,7 @@ class Runner:
             self._background.cancel()
             await asyncio.wait([self._background])
         await self.upkeep.stop()
+        await self.executor.workers.close()
         if self.executor.slots.attempts:
             self._leave_when_code_has_ended()
             return

@@ -42,7 +42,6 @@ async def finish_jobs(slots: Slots, dispatcher: Dispatcher, grace: float) -> Non
 
 
 def interrupt(slots: Slots) -> None:
-    """Cancel every job that can be cancelled, which one in a thread cannot."""
+    """Cancel every job. One in a thread goes on, unless it looks at `stopping`."""
     for attempt in slots.attempts.values():
-        if not attempt.is_in_thread:
-            attempt.stop(Ending.INTERRUPTED, "its runner shut down")
+        attempt.stop(Ending.INTERRUPTED, "its runner shut down")

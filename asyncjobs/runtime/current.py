@@ -1,7 +1,10 @@
 """Whether the calling code runs inside a job, and in which."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Protocol
+from typing import Any, Protocol
+
+from ..core.model import JobRow
 
 
 class CurrentJob(Protocol):
@@ -13,9 +16,13 @@ class CurrentJob(Protocol):
     @property
     def progress(self) -> float | None: ...
 
+    def set_progress(self, fraction: float) -> None: ...
+
 
 class CurrentAttempt(Protocol):
     """What the layers below the runner may ask of an attempt."""
+
+    row: JobRow
 
     @property
     def job(self) -> CurrentJob: ...
@@ -23,6 +30,21 @@ class CurrentAttempt(Protocol):
     @property
     def is_running(self) -> bool:
         """False once it has ended, which the asyncio tasks that it started may outlive."""
+
+    @property
+    def is_stopping(self) -> bool:
+        """Whether its code has been cancelled."""
+
+    async def in_thread(self, function: Callable[[], Any]) -> Any:
+        """Call a plain function in one of the queue's threads, with the caller's context.
+
+        The attempt does not end before the function has. A cancellation waits for it too, and is
+        dropped if it then returns.
+        """
+
+
+# Makes what `current_job()` returns.
+JobFactory = Callable[[CurrentAttempt], CurrentJob]
 
 
 current_attempt: ContextVar[CurrentAttempt | None] = ContextVar("attempt", default=None)

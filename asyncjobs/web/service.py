@@ -1,5 +1,6 @@
 """A queue inside a web app, whichever framework that uses."""
 
+from contextvars import Context
 from functools import partial
 from typing import Any
 
@@ -52,12 +53,14 @@ class Service:
         self._runner: PausableRunner | None = None
         self._signal_pause: SignalPause | None = None
 
-    async def open(self, app: Any) -> None:
-        """Open the queue, so that the app's start-up can enqueue."""
+    async def open(self, app: Any, start_up: Context | None) -> None:
+        """Open the queue, so that the app's start-up can enqueue. Jobs copy its context."""
         session = self._session = await self.jobs.engine.acquire()
         # The server of `asyncjobs serve` is not the app that jobs expect.
         if not self._dedicated:
-            session.host.attach(app)
+            session.host.attach(app, start_up)
+        elif session.host.context is None:
+            session.host.attach(session.host.app, start_up)
         if self.settings.run_rate == 0 or session.host.suppresses_runners:
             return
         self._runner = PausableRunner(session, self.modes, partial(self._new_runner, session))

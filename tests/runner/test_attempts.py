@@ -186,7 +186,7 @@ async def test_code_that_outlives_its_timeout_is_failed_and_frees_its_key(jobs, 
     assert "still going" in first.error
 
 
-async def test_each_job_has_a_fresh_context(jobs):
+async def test_each_job_has_its_own_copy_of_the_context_in_which_its_runner_began(jobs):
     user = contextvars.ContextVar("user", default=None)
     seen = []
 
@@ -195,10 +195,14 @@ async def test_each_job_has_a_fresh_context(jobs):
         seen.append(user.get())
         user.set("a job")
 
-    user.set("the page")
-    await look.enqueue_many([{}] * 3)
+    async def page():
+        user.set("the page")
+        await look.enqueue_many([{}] * 3)
+
+    await asyncio.create_task(page())
+    user.set("start-up")
     await jobs.run()
-    assert seen == [None] * 3
+    assert seen == ["start-up"] * 3
     with pytest.raises(asyncjobs.UsageError, match="inside a job"):
         asyncjobs.current_job()
 

@@ -1,13 +1,16 @@
 import asyncio
 import functools
 import threading
+import time
 
 import anyio.from_thread
+import pytest
 
 import asyncjobs
 from asyncjobs.runner import attempt
 from asyncjobs.runtime.current import current_attempt
-from tests.support.queues import counted, eventually, running
+from tests.support.queues import counted, eventually, on_sqlite, reaches, running
+from tests.support.recovery import outcomes
 
 
 async def test_a_plain_function_runs_in_a_thread_and_knows_its_job(jobs):
@@ -81,7 +84,7 @@ async def test_a_hung_thread_is_failed_and_gives_up_its_place(database, monkeypa
             assert await (await quick.enqueue()).result() == "ran"
         finally:
             go_on.set()
-        await eventually(lambda: not [t for t in asyncio.all_tasks() if "run_sync" in repr(t)])
+        await eventually(lambda: sum("run_sync" in repr(t) for t in asyncio.all_tasks()) == 1)
         hung = await jobs.get(hung.id)
     assert (hung.state, hung.attempt) == ("failed", 1)
 
@@ -106,11 +109,11 @@ async def test_a_thread_that_succeeds_after_its_timeout_is_done_and_not_repeated
 
     @jobs.task(timeout=0.01, backoff=0)
     def send():
-        attempts.append(current_attempt.get())
+        attempts.append(asyncjobs.current_job())
         return timed_out.wait()
 
     def has_timed_out():
-        return any(each.is_stopping for each in attempts)
+        return any(each.stopping for each in attempts)
 
     job = await send.enqueue()
     async with running(jobs):
@@ -118,3 +121,79 @@ async def test_a_thread_that_succeeds_after_its_timeout_is_done_and_not_repeated
         timed_out.set()
         assert await job.result() is True
     assert (await jobs.get(job.id)).attempt == 1
+
+
+def until_stopped(began):
+    job = asyncjobs.current_job()
+    job.raise_if_stopping()
+    began.set()
+    while not job.stopping:
+        time.sleep(0.001)
+    try:
+        job.raise_if_stopping()
+    except Exception:
+        return "swallowed"
+
+
+@pytest.mark.parametrize(
+    ("cause", "state", "attempts", "outcome"),
+    [
+        ("cancel", "cancelled", 1, "cancelled"),
+        ("timeout", "delayed", 1, "error"),
+        ("shutdown", "queued", 0, "interrupted"),
+    ],
+)
+async def test_a_thread_that_raises_when_stopping_ends_as_a_coroutine_would(
+    sqlite_file, cause, state, attempts, outcome
+):
+    jobs, began = asyncjobs.JobQueue(sqlite_file, grace=0), threading.Event()
+    timeout = 0.2 if cause == "timeout" else None
+    task = jobs.task(name="loop", timeout=timeout, backoff=100)(lambda: until_stopped(began))
+    async with jobs:
+        job = await task.enqueue()
+        async with running(jobs):
+            await eventually(began.is_set)
+            if cause == "cancel":
+                await job.cancel()
+            if cause != "shutdown":
+                await reaches(jobs, job, state)
+        job = await jobs.get(job.id)
+    assert (job.state, job.attempt, outcomes(job)[-1]) == (state, attempts, outcome)
+
+
+@on_sqlite
+async def test_an_attempt_outlasts_a_thread_that_its_code_borrowed(jobs):
+    events, began = [], threading.Event()
+
+    def slow():
+        began.set()
+        time.sleep(0.05)
+        events.append(("returned", asyncjobs.current_job().id))
+
+    @jobs.task(max_attempts=1)
+    async def branches():
+        async def fail():
+            await eventually(began.is_set)
+            raise OSError
+
+        await asyncio.gather(current_attempt.get().in_thread(slow), fail())
+
+    job = await branches.enqueue()
+    await jobs.run(on_attempt=lambda report: events.append((report.outcome, report.job_id)))
+    assert events == [("returned", job.id), ("error", job.id)]
+
+
+@on_sqlite
+async def test_a_borrowed_thread_is_stopping_when_its_caller_is_cancelled(jobs):
+    @jobs.task
+    async def impatient():
+        began = threading.Event()
+        call = asyncio.create_task(current_attempt.get().in_thread(lambda: until_stopped(began)))
+        await eventually(began.is_set)
+        call.cancel()
+        await asyncio.wait([call])
+        return call.cancelled(), asyncjobs.current_job().stopping
+
+    job = await impatient.enqueue()
+    await jobs.run()
+    assert await job.result() == (True, False)
