@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..core.model import SECOND, micros
 from ..engine.catalog import Catalog
 from ..engine.definition import Definition
-from ..store.operations.claiming import Claim, Demand
+from ..store.operations.claiming import THREADS, Claim, Demand
 from ..store.operations.limits import TaskLimits
 from .attempt import Attempt
 from .credit import Credit
@@ -16,8 +16,8 @@ from .executor import Executor
 from .pacing.pacer import SLICE
 from .trigger import Trigger
 
-# The runner's own quotas: its free threads, and the immediate jobs that it has time for.
-_THREADS, _IMMEDIATE = "threads", "immediate"
+# The runner's own quotas: besides threads its processes, and the immediate jobs it has time for.
+_PROCESSES, _IMMEDIATE = "processes", "immediate"
 # The search for overdue jobs reads every task and priority, which is too much for every page.
 _OVERDUE_SEARCH_EVERY = 0.5
 # So that a job which waits long for its limit does not save up a flood of others.
@@ -98,12 +98,20 @@ class Demands:
         self._catch_up_asked_for = executor.catch_up.starts
         # On a busy loop commits are far apart, and one slice for each would starve immediate jobs.
         immediate = executor.startable_now(max(int(last_commit.worked / 2 / SLICE), 1))
+        threads_ahead = (
+            0 if self._credit.waiting_pages else executor.threads_ahead(ended, last_commit.elapsed)
+        )
         return Demand(
             runner=self._runner,
             tasks=self.tasks,
             slots=slots,
             ahead=ahead,
-            quotas={_THREADS: executor.slots.free_threads, _IMMEDIATE: immediate},
+            quotas={
+                THREADS: executor.free_threads + threads_ahead,
+                _PROCESSES: executor.slots.free_processes,
+                _IMMEDIATE: immediate,
+            },
+            threads_ahead=threads_ahead,
             credit=credit,
             awaited=self._credit.exempt(policy.awaited),
             max_wait=max_wait,
@@ -140,7 +148,8 @@ class Demands:
 
     def _limits(self, task: int, definition: Definition) -> TaskLimits:
         quotas = {
-            _THREADS: definition.threaded,
+            THREADS: definition.threaded,
+            _PROCESSES: definition.origin is not None,
             _IMMEDIATE: self._executor.must_start_on_claim(task),
         }
         rate = definition.rate_limit if self._policy.throttle else None

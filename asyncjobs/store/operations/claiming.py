@@ -23,6 +23,7 @@ _LARGE_ARGUMENTS = 2**16
 
 # A task's id stands for its `concurrency` and `rate_limit`, and a name for a quota of the runner's.
 _Limit = int | str
+THREADS = "threads"
 
 _AS_CLAIMED = {
     "state": str(RUNNING),
@@ -57,6 +58,8 @@ class Demand(NamedTuple):
     max_wait: int | None
     # Jobs that this process must not start yet, and nor their children.
     held: list[int]
+    # So much of the quota `THREADS` is for prefetched jobs, which wait for a thread.
+    threads_ahead: int = 0
 
 
 class Claim(NamedTuple):
@@ -217,10 +220,18 @@ class _Picker:
         room = self.room
         for job in candidates:
             its_limits, key = self._limits_of[job.task], job.unique_key
-            needs_slot = its_limits or job.rescues or job.checkpoint or not job.arguments
-            if needs_slot or key:
+            is_limited = its_limits and its_limits != (THREADS,)
+            needs_slot = is_limited or job.rescues or job.checkpoint or not job.arguments
+            if needs_slot or its_limits or key:
                 if needs_slot and len(taken) >= self._slots:
                     break
+                if (
+                    needs_slot
+                    and THREADS in its_limits
+                    and room[THREADS] <= self._demand.threads_ahead
+                ):
+                    # It needs a free thread, and later jobs must not keep them all busy.
+                    room[THREADS] = 0
                 if (
                     any(room[name] <= 0 for name in its_limits)
                     or (job.task, key) in keys
