@@ -26,7 +26,7 @@ from ..engine.session import Session
 from ..runner import attempt_errors
 from ..runner.processes import messages
 from ..runner.processes.messages import Began, Progress, Raised, Returned, Run, Start
-from ..runtime import forks
+from ..runtime import django_db, forks
 from ..runtime.current import current_attempt
 from .queue import JobQueue
 from .running_job import RunningJob
@@ -76,7 +76,7 @@ class _Attempt:
         self.job = _JobInChild(session, self)
 
     async def in_thread(self, function: Callable[[], Any]) -> Any:
-        return await anyio.to_thread.run_sync(function)
+        return await anyio.to_thread.run_sync(django_db.call_like_a_request, function)
 
     def report(self, progress: Progress) -> None:
         self._unsent = progress

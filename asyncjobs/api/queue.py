@@ -299,9 +299,10 @@ class JobQueue:
         return await bulk.purge(session.store, wanted)
 
     def _add(self, definition: Definition) -> Task[..., Any]:
-        self.engine.add(definition)
+        definition = self.engine.add(definition)
         kind = ThreadTask if definition.threaded else AsyncTask
-        return self._tasks.setdefault(definition.handle, kind(self.engine, definition))
+        task = self._tasks[definition.handle] = kind(self.engine, definition)
+        return task
 
     async def _set_disabled(self, task: TaskName, disabled: bool) -> bool:
         session = await self.engine.opened()

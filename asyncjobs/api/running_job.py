@@ -6,6 +6,7 @@ from typing import Any, cast
 from ..codec import decode_value, encode_value
 from ..core import options
 from ..core.errors import InvalidValue, UsageError
+from ..core.standard import standard
 from ..engine.session import Session
 from ..runner.threads import this_call_is_cancelled
 from ..runtime.current import CurrentAttempt, current_attempt
@@ -50,6 +51,7 @@ class RunningJob(Job[Any]):
 
         Raises `InvalidValue` for anything else.
         """
+        fraction = standard(fraction)
         if not isinstance(fraction, int | float) or not 0 <= fraction <= 1:
             raise InvalidValue(options.expected("progress", "a fraction from 0 to 1", fraction))
         self._row = self._row._replace(progress=round(float(fraction), 6))

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..core.errors import InvalidType, did_you_mean
 from .classes import Classes
-from .parameters import is_placeholder, parameters_of, placeholder_hint, refuse_method
+from .parameters import is_placeholder, parameters_of, placeholder_hint
 from .reader import canonical_json, decode_value, normalised, parse_untagged, strict_parser
 from .tags import TAG_OPENING, Refusal
 from .writer import MOST_LEVELS, encode_value, not_storable, write
@@ -28,7 +28,6 @@ class Signature:
     """
 
     def __init__(self, function: Callable[..., Any], handle: str) -> None:
-        refuse_method(function)
         parameters, supplied, self._keeps_positions = parameters_of(function)
 
         def names(*kinds: object) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from datetime import tzinfo
 from typing import Any, TypedDict
 
 from ..codec import Signature
+from ..codec.parameters import refuse_method
 from ..core import options
 from ..core.cron import Cron
 from ..core.errors import InvalidType, InvalidValue
@@ -85,6 +86,7 @@ class Definition:
 
 def define(function: Callable[..., Any], given: TaskOptions) -> Definition:
     options.refuse_unknown("task()", given, TaskOptions.__annotations__)
+    refuse_method(function)
     if not callable(function):
         what = 'a function (write @jobs.task(name="...") to name one)'
         raise InvalidType(options.expected("a task", what, function))

@@ -11,6 +11,7 @@ from ..core.errors import InvalidValue, UsageError
 from ..runtime import forks
 from ..store import Database, check_database
 from .definition import Definition
+from .places import Place, modules_being_run
 from .session import Session
 from .settings import Settings
 
@@ -25,6 +26,7 @@ class Engine:
         self.instances.add(self)
         self.settings = settings
         self.definitions: dict[str, Definition] = {}
+        self._places: dict[str, Place | None] = {}
         self._database: Database | None = None
         self._session: Session | None = None
         self._users: Counter[Session] = Counter()
@@ -53,13 +55,20 @@ class Engine:
         """From now on, opening never creates or migrates a database."""
         self._may_create = False
 
-    def add(self, definition: Definition) -> None:
-        other = self.definitions.setdefault(definition.handle, definition)
-        if other is not definition:
+    def add(self, definition: Definition) -> Definition:
+        """Returns the one in force, since a script may be run again under its module's name."""
+        handle, place = definition.handle, next(modules_being_run(), None)
+        other = self.definitions.get(handle)
+        if other is not None and not (place and place.repeats(self._places[handle])):
             raise InvalidValue(
-                f"the task {definition.handle} is defined twice, in {other.function.__module__} "
+                f"the task {handle} is defined twice, in {other.function.__module__} "
                 f"and in {definition.function.__module__}: rename one with @jobs.task(name=...)"
             )
+        self._places[handle] = place
+        # Jobs need the globals of the copy that is served: the later, unless one runs already.
+        if other is None or self._session is None:
+            self.definitions[handle] = definition
+        return self.definitions[handle]
 
     def current(self) -> Session:
         """The open session, which must belong to the running loop."""

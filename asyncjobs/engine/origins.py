@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from ..core.errors import InvalidValue, UsageError
+from .places import modules_being_run
 
 # What a script is called in a child, so that its `if __name__ == "__main__":` block does not run.
 # multiprocessing, and so uvicorn's reloader, uses the same name.
@@ -112,7 +113,9 @@ def origin_of(function: Callable[..., Any], handle: str) -> Origin:
     module = Module.named(function.__module__)
     if module is None:
         raise refusal("its module is not a file")
-    importing = _modules_being_run()
+    importing: dict[str, int] = {}
+    for place in modules_being_run():
+        importing.setdefault(place.module, place.line)
     if _look_up(sys.modules[function.__module__], name) is function:
         line = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_firstlineno", 0)
     elif function.__module__ in importing:
@@ -140,17 +143,6 @@ def _look_up(owner: Any, dotted_name: str) -> Any:
     for name in dotted_name.split("."):
         owner = getattr(owner, name, None)
     return owner
-
-
-def _modules_being_run() -> dict[str, int]:
-    """The line that each module's top level has reached, innermost first."""
-    lines: dict[str, int] = {}
-    frame = inspect.currentframe()
-    while frame is not None:
-        if frame.f_code.co_name == "<module>":
-            lines.setdefault(frame.f_globals.get("__name__", ""), frame.f_lineno)
-        frame = frame.f_back
-    return lines
 
 
 def _script_problem(file: str, line: int) -> tuple[str, str] | None:

@@ -83,7 +83,7 @@ class Executor:
             pacer=self.pacer,
             unfit=self._unfit,
             workers=self.workers,
-            has_middlewares=bool(settings.middlewares),
+            has_middlewares=bool(self.workers.middlewares),
             running_job=running_job,
             shutdown_sentinel=loop.create_task(asyncio.Event().wait(), context=Context()),
             on_deadline_set=self._timeouts.alarm.ring_at,

@@ -18,7 +18,7 @@ from typing import Any
 
 import anyio.to_thread
 
-from ..runtime import forks
+from ..runtime import django_db, forks
 from ..runtime.alarm import Alarm
 
 _CHECK_EVERY = 0.05
@@ -207,7 +207,7 @@ class Threads:
                     call.began = began
                     for variable, value in anyios:
                         call.context.run(variable.set, value)
-                    call.value = call.context.run(call.function)
+                    call.value = call.context.run(django_db.call_like_a_request, call.function)
                 except BaseException as error:
                     call.error = error
                 call.seconds = monotonic() - began

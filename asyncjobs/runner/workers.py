@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from ..engine.definition import Definition
 from ..engine.settings import Settings
+from ..runtime import django_db
 from ..runtime.current import CurrentAttempt
 from .lifecycle import Lifecycle, State
 from .processes.pool import Processes, Supervised
@@ -37,7 +38,10 @@ class Workers:
         patience: float,
         on_given_back: Callable[[], None],
     ) -> None:
-        self._middlewares = settings.middlewares[::-1]
+        # Innermost first.
+        self.middlewares = settings.middlewares[::-1]
+        if django_db.is_in_use():
+            self.middlewares += (django_db.AsyncConnections(),)
         self._patience = patience
         self._on_given_back = on_given_back
         self._threads = Threads(settings.threads, lambda: lifecycle.state is State.STOPPED)
@@ -51,7 +55,7 @@ class Workers:
             function = partial(self._call_in_thread, attempt, function)
         elif attempt.definition.origin is not None:
             function = partial(self._processes.call, attempt.definition, attempt)
-        for middleware in self._middlewares:
+        for middleware in self.middlewares:
             function = partial(middleware, attempt.job, function)
         called: Awaitable[Any] = function()
         return called

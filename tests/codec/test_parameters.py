@@ -256,6 +256,7 @@ def test_a_decorator_that_reads_placeholders_gets_to():
     [
         (lambda method: method, r"send = jobs.task\(Mailer\(...\).send\)"),
         (unless_given, "a job has no self"),
+        (classmethod, "is a method"),
     ],
 )
 def test_a_method_is_refused_where_it_is_defined(decorate, fix):
