@@ -63,7 +63,7 @@ class Postgres:
         programs = _postgres_folder()
         if programs is None:
             raise RuntimeError("PostgreSQL's initdb was not found: apt-get install postgresql")
-        self._programs = programs
+        self.programs = programs
         self._settings = settings
         self._databases = 0
         self.environment = {"PATH": os.defpath, "LC_ALL": "C"}
@@ -72,7 +72,7 @@ class Postgres:
             nobody = pwd.getpwnam("nobody")
             self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
         self.port = free_port()
-        self.url = self._url_of("postgres")
+        self.url = self.url_of("postgres")
 
     def __enter__(self) -> Self:
         self.folder = Path(tempfile.mkdtemp(prefix="asyncjobs-postgres-"))
@@ -120,7 +120,7 @@ class Postgres:
         with tempfile.TemporaryDirectory(prefix="asyncjobs-standby-") as folder:
             source = f"{self.url}?application_name=standby"
             command = [
-                self._programs / "pg_receivewal",
+                self.programs / "pg_receivewal",
                 "--synchronous",
                 "-D",
                 folder,
@@ -138,18 +138,19 @@ class Postgres:
         self._databases += 1
         name = f"scratch_{self._databases}"
         self.query(f"CREATE DATABASE {name} TEMPLATE {template}")
-        return self._url_of(name)
+        return self.url_of(name)
 
     def query(self, statement: str) -> str:
         """Run one statement in the database at `url` and return its rows as text."""
         return self._run("psql", "-XAt", "-c", statement, self.url).strip()
 
-    def _url_of(self, database: str) -> str:
+    def url_of(self, database: str) -> str:
+        """Return the URL of a database in this cluster."""
         return f"postgresql://postgres@{LOOPBACK}:{self.port}/{database}"
 
     def _run(self, program: str, *arguments: str) -> str:
         finished = subprocess.run(
-            [self._programs / program, *arguments],
+            [self.programs / program, *arguments],
             cwd=self.folder,
             env={**self.environment, "PGDATA": str(self.folder / "data")},
             capture_output=True,

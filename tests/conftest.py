@@ -1,18 +1,27 @@
+import gc
 import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
 import asyncjobs
 from asyncjobs.runner.executor import Executor
 from benchmarks.servers import Postgres, postgres_available
+from tests.support.databases import THROWAWAY, Databases
+from tests.support.forking import forking
 
 
 def pytest_addoption(parser):
     parser.addoption("--fail-on-skip", action="store_true", help="count a skipped test as failed")
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection would go through every library that any test has imported.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -35,7 +44,7 @@ def postgres():
     """A cluster that tests share. One that restarts its server starts its own."""
     if not postgres_available():
         pytest.skip("install PostgreSQL's server to run these: apt-get install postgresql")
-    with Postgres(fsync="off") as cluster:
+    with Postgres(**THROWAWAY) as cluster:
         yield cluster
 
 
@@ -44,12 +53,16 @@ def sqlite_file(tmp_path):
     return str(tmp_path / "jobs.db")
 
 
+@pytest.fixture(scope="session")
+def databases(postgres):
+    with closing(Databases(postgres)) as databases:
+        yield databases
+
+
 @pytest.fixture
-def postgres_url(postgres):
-    url = postgres.create_database()
-    yield url
-    # Files that are still only in memory go much faster than they would with the cluster.
-    postgres.query(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+def postgres_url(databases):
+    with databases.empty() as url:
+        yield url
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -89,20 +102,29 @@ def executors(monkeypatch):
     return made
 
 
+@pytest.fixture(scope="session")
+def fork():
+    with forking() as fork:
+        yield fork
+
+
 @pytest.fixture
-def spawn(tmp_path):
-    """Starts `python ARGUMENTS` in the test's folder. Whatever it leaves running is killed."""
+def spawn(tmp_path, fork):
+    """Starts `python ARGUMENTS` in the test's folder. Whatever it leaves running is killed.
+
+    With `forked`, it comes from a process that has already imported asyncjobs and its libraries,
+    which costs far less. That does not suit a test of imports or of the interpreter's settings.
+    """
     started = []
 
-    def start(*arguments, env=None, **options):
-        process = subprocess.Popen(
-            [sys.executable, *map(str, arguments)],
-            cwd=tmp_path,
-            env={**os.environ, **(env or {})},
-            text=True,
-            start_new_session=True,
-            **options,
-        )
+    def start(*arguments, env=None, forked=False, **options):
+        arguments = list(map(str, arguments))
+        options |= {"cwd": tmp_path, "env": {**os.environ, **(env or {})}}
+        if forked:
+            process = fork(arguments, **options)
+        else:
+            command = [sys.executable, *arguments]
+            process = subprocess.Popen(command, text=True, start_new_session=True, **options)
         started.append(process)
         return process
 

@@ -85,7 +85,8 @@ async def test_a_frozen_runner_keeps_its_job_until_well_past_the_timeout(
     jobs, tasks, spawn, frozen_by
 ):
     task = tasks.wait if frozen_by == "SIGSTOP" else tasks.block_the_loop
-    job, process = await caught_running(spawn, jobs, tasks, task)
+    # Not forked, since only a parent can wait for a process to stop.
+    job, process = await caught_running(spawn, jobs, tasks, task, forked=False)
     if frozen_by == "SIGSTOP":
         # While this holds the write lock, the runner cannot be stopped with it.
         with closing(sqlite3.connect(jobs.database)) as other:

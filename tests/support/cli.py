@@ -44,9 +44,9 @@ class Site:
         return Result(status, *self._capsys.readouterr())
 
     def start(self, *arguments, **options):
-        return self._spawn(
-            "-m", "asyncjobs", *arguments, **{"stdout": PIPE, "stderr": PIPE, **options}
-        )
+        """A command in a process of its own, which is forked unless it is given options."""
+        defaults = {"stdout": PIPE, "stderr": PIPE, "forked": not options}
+        return self._spawn("-m", "asyncjobs", *arguments, **defaults | options)
 
     async def run(self, *arguments, **options):
         return await finished(self.start(*arguments, **options))

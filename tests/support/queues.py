@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import time
 from contextlib import asynccontextmanager
 
 import pytest
@@ -26,6 +27,7 @@ async def runners_of(jobs):
 
 async def eventually(condition, timeout=30):
     """The first true value of `condition()`, which may be async."""
+    began = time.monotonic()
     async with asyncio.timeout(timeout):
         while True:
             value = condition()
@@ -33,7 +35,8 @@ async def eventually(condition, timeout=30):
                 value = await value
             if value:
                 return value
-            await asyncio.sleep(0.01)
+            # Looking costs processor time, so a long wait looks less often.
+            await asyncio.sleep(min(0.01 + (time.monotonic() - began) / 20, 0.1))
 
 
 async def reaches(jobs, job, state):

@@ -9,8 +9,9 @@ from tests.support.postgres import ask
 from tests.support.queues import eventually, is_postgres
 
 
-def start_victim(spawn, database, how="run", *, env=None, stderr=None, **options):
-    return spawn(victim.__file__, database, how, json.dumps(options), env=env, stderr=stderr)
+def start_victim(spawn, database, how="run", *, env=None, stderr=None, forked=True, **options):
+    arguments = database, how, json.dumps(options)
+    return spawn(victim.__file__, *arguments, env=env, stderr=stderr, forked=forked)
 
 
 async def caught_running(spawn, jobs, tasks, task, how="run", **options):

@@ -1,0 +1,44 @@
+"""An empty PostgreSQL database for each test, as cheaply as one can be had."""
+
+import itertools
+import subprocess
+from contextlib import contextmanager
+
+# Nothing in the shared cluster has to survive a crash.
+THROWAWAY = {"fsync": "off", "full_page_writes": "off", "wal_init_zero": "off"}
+
+
+class Databases:
+    """Keeps one psql open, since starting it costs more than the statements do."""
+
+    def __init__(self, cluster):
+        self._cluster = cluster
+        self._numbers = itertools.count(1)
+        self._psql = subprocess.Popen(
+            [cluster.programs / "psql", "-X", cluster.url],
+            env=cluster.environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        # PostgreSQL 14 always copies files. Later versions write every page to the log by default.
+        version = int(cluster.query("SHOW server_version_num"))
+        self._strategy = "STRATEGY FILE_COPY" if version >= 150_000 else ""
+
+    def close(self):
+        self._psql.communicate("\\quit\n")
+
+    @contextmanager
+    def empty(self):
+        """Gives the URL of a database that is dropped after the block."""
+        name = f"test_{next(self._numbers)}"
+        self._run("CREATE DATABASE", f"{name} {self._strategy}")
+        yield self._cluster.url_of(name)
+        # Files that are still only in memory go much faster than they would with the cluster.
+        self._run("DROP DATABASE", f"{name} WITH (FORCE)")
+
+    def _run(self, command, rest):
+        print(f"{command} {rest};\n\\echo done", file=self._psql.stdin, flush=True)
+        answer = list(itertools.takewhile(lambda line: line != "done\n", self._psql.stdout))
+        assert answer[-1:] == [f"{command}\n"], "".join(answer)
