@@ -27,6 +27,7 @@ from .core.history import Event
 from .engine.calls import Call
 from .runner.rescue import ReenableReport
 from .runner.run import AttemptReport, RunReport
+from .runtime.log import log_fields
 
 __all__ = [
     "AttemptReport",
@@ -54,6 +55,7 @@ __all__ = [
     "TaskNotFound",
     "UsageError",
     "current_job",
+    "log_fields",
     "setup",
 ]
 

@@ -15,7 +15,13 @@ from ..core.options import Duration
 from ..engine.calls import UsingOptions
 from ..engine.definition import Definition, TaskOptions, define
 from ..engine.engine import Engine
-from ..engine.settings import Middleware, Settings, check_middlewares, parse_reenable
+from ..engine.settings import (
+    Middleware,
+    Settings,
+    check_middlewares,
+    check_processes,
+    parse_reenable,
+)
 from ..runner import rescue
 from ..runner.run import AttemptReport, RunReport, run
 from ..store import Database
@@ -51,6 +57,7 @@ class JobQueue:
         *,
         concurrency: int = 100,
         threads: int = 4,
+        processes: int | None = None,
         reenable: str | Iterable[str] | None = None,
         durability: str = "full",
         keep_done: Duration | None = 86400,
@@ -62,6 +69,7 @@ class JobQueue:
         settings = Settings(
             concurrency=options.integer("concurrency", concurrency),
             threads=options.integer("threads", threads),
+            processes=check_processes(processes),
             reenable=None if reenable is None else parse_reenable("reenable", reenable),
             durability=options.choice("durability", durability, ("full", "normal")),
             keep_done=options.optional_seconds("keep_done", keep_done),
@@ -300,7 +308,7 @@ class JobQueue:
 
     def _add(self, definition: Definition) -> Task[..., Any]:
         definition = self.engine.add(definition)
-        kind = ThreadTask if definition.threaded else AsyncTask
+        kind = ThreadTask if definition.is_plain else AsyncTask
         task = self._tasks[definition.handle] = kind(self.engine, definition)
         return task
 

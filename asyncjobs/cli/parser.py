@@ -51,6 +51,11 @@ class _Parser(argparse.ArgumentParser):
         help = f"any of {', '.join(STATES)}; by default {usual}"
         self.value("--status", "S", values.states, help, action="extend", dest="states")
 
+    def room(self) -> None:
+        help = "at once in each process, in place of the queue's own setting"
+        self.value("--concurrency", "N", values.whole, f"run N jobs {help}")
+        self.value("--threads", "N", values.whole, f"run N plain def jobs {help}")
+
     def port(self, default: int) -> None:
         read = partial(values.whole, least=0, most=65535)
         self.value("--port", "N", read, f"default {default}; 0 takes a free one", default=default)
@@ -125,6 +130,7 @@ def _running(commands: _Commands) -> None:
     run.types()
     read = partial(values.whole, most=_MOST_PROCESSES)
     run.value("--procs", "N", read, "use N processes", default=1)
+    run.room()
     run.flag("--nothrottle", "ignore each task's rate_limit")
     run.flag("--wait", "wait for new jobs, until a limit or a signal")
     run.value("--result", "json", partial(options.choice, "it", choices=["json"]), "print JSON")
@@ -139,6 +145,7 @@ def _running(commands: _Commands) -> None:
     serve.add_argument("--host", default="127.0.0.1", help="default 127.0.0.1")
     serve.port(8081)
     serve.add_argument("--unix", metavar="PATH", help="listen on this Unix socket instead")
+    serve.room()
     serve.flag("--on-request", "run only the jobs that pages ask for through the endpoint")
 
     demo = commands.add(

@@ -11,7 +11,7 @@ from contextlib import (
     nullcontext,
     redirect_stdout,
 )
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..api.queue import JobQueue
 from ..api.selection import stored_task
@@ -45,6 +45,16 @@ class Target:
             given["prefix"] = self.web.prefix
             given["admin_token"] = self.web.admin_token or given["admin_token"]
         return given
+
+    def make_room(self, args: Namespace, *, has_siblings: bool = False) -> None:
+        """Apply `--concurrency` and `--threads` to the runners that start from now on."""
+        usual = self.jobs.engine.settings
+        self.jobs.engine.settings = replace(
+            usual,
+            concurrency=args.concurrency or usual.concurrency,
+            threads=args.threads or usual.threads,
+            has_siblings=has_siblings,
+        )
 
     async def handles(self, names: Iterable[str] | None) -> list[str]:
         """The handles of tasks that were named as people type them. Raises `TaskNotFound`."""

@@ -22,13 +22,15 @@ class Settings:
 
     concurrency: int
     threads: int
+    processes: int
     reenable: Actions | None
     durability: str
     keep_done: float | None
     grace: float
     middlewares: tuple[Middleware, ...]
     metadata: Callable[[], Mapping[str, str] | None] | None
-    processes: int = os.cpu_count() or 1
+    # Whether this is one of the processes of `run --procs`.
+    has_siblings: bool = False
 
     def reenable_actions(self) -> Actions | None:
         """The re-enable list that a queue opened now is configured with."""

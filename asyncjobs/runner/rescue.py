@@ -11,7 +11,7 @@ from ..core import blame, history
 from ..core.model import DONE, STATES, JobRow
 from ..core.reenable import Actions, Logging, Verdict
 from ..core.task_row import TaskRow
-from ..runtime.log import logger
+from ..runtime.log import about, logger
 from ..store.base import Store
 from ..store.operations import held_back, runners, stuck, tasks
 
@@ -78,9 +78,10 @@ async def reenable(
         if enabled or taken:
             on_change()
     changed = _changes(known, enabled, rescues, taken)
+    rows = {job.id: job for job, _, _ in rescues}
     for change in () if dry_run else changed:
         wanted = Logging(known[change.id].logging) if actions is None else actions.logging
-        _log(change, wanted.covers(verdicts[change.id]))
+        _log(change, rows, wanted.covers(verdicts[change.id]))
     return ReenableReport(changed, skipped)
 
 
@@ -114,14 +115,15 @@ def _changes(
     )
 
 
-def _log(change: ReenabledTask, asked_for: bool) -> None:
+def _log(change: ReenabledTask, rows: Mapping[int, JobRow], asked_for: bool) -> None:
     # At WARNING, or the `log` token would show nothing in a program that has not set up logging.
     if asked_for and change.was_disabled:
         logger.warning("re-enabled the disabled task %s", change.handle)
     for job in change.jobs:
+        what, fields = (job.id, change.handle, job.cause), about(rows[job.id], change.handle)
         if job.state == "failed":
-            logger.error("job %d (%s) failed: %s", job.id, change.handle, job.cause)
+            logger.error("job %d (%s) failed: %s", *what, extra=fields)
         elif asked_for and job.state == "cancelled":
-            logger.warning("stuck job %d (%s) was cancelled: %s", job.id, change.handle, job.cause)
+            logger.warning("stuck job %d (%s) was cancelled: %s", *what, extra=fields)
         elif asked_for:
-            logger.warning("re-enabled job %d (%s): %s", job.id, change.handle, job.cause)
+            logger.warning("re-enabled job %d (%s): %s", *what, extra=fields)

@@ -16,6 +16,7 @@ from .attempt import Attempt
 from .credit import FixedCredit
 from .demands import Policy
 from .runner import Runner
+from .spreading import Spreading
 
 
 @dataclass(frozen=True)
@@ -87,10 +88,19 @@ async def run(
     began = monotonic()
     credit = FixedCredit() if max_jobs is None else FixedCredit(max_jobs)
     count = _Count(on_attempt)
+
+    def on_recorded(attempts: Sequence[Attempt]) -> None:
+        count(attempts)
+        if spreading is not None:
+            spreading.count(attempts)
+
     runner = Runner(
-        session, settings, running_job, credit, Policy(handles, throttle), on_recorded=count
+        session, settings, running_job, credit, Policy(handles, throttle), on_recorded=on_recorded
     )
     dispatcher, executor = runner.dispatcher, runner.executor
+    spreading = (
+        Spreading(executor.slots, dispatcher, runner.trigger) if settings.has_siblings else None
+    )
     reached = "time-limit"
 
     def nothing_to_start() -> bool:
@@ -133,6 +143,8 @@ async def run(
         if count.error is None:
             await dispatcher.until(nothing_to_wait_for)
     finally:
+        if spreading is not None:
+            spreading.alarm.cancel()
         await runner.stop()
     if count.error is not None:
         raise count.error

@@ -66,7 +66,6 @@ class Adapter:
         app.on_cleanup.append(self._close)
 
     # Not a coroutine, so that a page which does not wait for jobs pays for no frame of ours.
-    @web.middleware
     def middleware(self, request: web.Request, handler: Handler) -> Awaitable[web.StreamResponse]:
         modes = self._modes
         if modes.counts_pages:
@@ -86,6 +85,9 @@ class Adapter:
         if modes.page_begins(written, lambda: writer.output_size):
             return self._waiting_for_jobs(request, handler)
         return handler(request)
+
+    # What `@web.middleware` does. aiohttp 3 needs it, and aiohttp 4 warns of the decorator.
+    vars(middleware)["__middleware_version__"] = 1
 
     async def _waiting_for_jobs(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:

@@ -39,7 +39,9 @@ async def run(args: Namespace) -> int:
             progress = asyncio.create_task(report.show_progress())
             try:
                 if args.procs == 1:
-                    ended = await _run_here(target, args, stop, report.add)
+                    target.make_room(args)
+                    async with target.started():
+                        ended = await _run_here(target, args, stop, report.add)
                 else:
                     for name in args.types or ():
                         await defined_task(target.session.catalog, name)
@@ -57,7 +59,9 @@ async def _run_for_parent(args: Namespace) -> int:
     with stopping.on_signal(quiet=True) as stop:
         parent = run_processes.Parent(args.parent_socket, stop)
         try:
-            async with opened(args, needs_code=True) as target:
+            async with opened(args, needs_code=True) as target, target.started():
+                target.make_room(args, has_siblings=True)
+                await stopping.unless(stop, parent.wait_for_siblings())
                 ended = await _run_here(target, args, stop, parent.send)
         except Error as error:
             parent.send(str(error))
@@ -69,16 +73,15 @@ async def _run_for_parent(args: Namespace) -> int:
 async def _run_here(
     target: Target, args: Namespace, stop: asyncio.Event, on_attempt: Callable[[Attempted], None]
 ) -> Ended:
-    async with target.started():
-        running = target.jobs.run(
-            max_jobs=args.maxjobs,
-            max_time=args.maxtime,
-            tasks=args.types,
-            wait=args.wait,
-            throttle=not args.nothrottle,
-            on_attempt=lambda attempt: on_attempt(Attempted.of(attempt)),
-        )
-        report = await stopping.unless(stop, running)
+    running = target.jobs.run(
+        max_jobs=args.maxjobs,
+        max_time=args.maxtime,
+        tasks=args.types,
+        wait=args.wait,
+        throttle=not args.nothrottle,
+        on_attempt=lambda attempt: on_attempt(Attempted.of(attempt)),
+    )
+    report = await stopping.unless(stop, running)
     return Ended() if report is None else Ended(report.reached, report.failed)
 
 

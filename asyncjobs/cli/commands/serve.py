@@ -17,6 +17,7 @@ from ..target import TOKEN_VARIABLE, opened
 async def serve(args: Namespace) -> int:
     with stopping.on_signal() as stop:
         async with opened(args, needs_code=True) as target:
+            target.make_room(args)
             options = target.web_options()
             if args.on_request:
                 # Credit comes only from the endpoint, since no page is served here.
