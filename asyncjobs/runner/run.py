@@ -107,7 +107,8 @@ async def run(
         if count.error is not None:
             return True
         if not credit.jobs:
-            return not executor.prefetch
+            # A job that still waits for a slot or a thread may be handed back, with its credit.
+            return not executor.prefetch and executor.slots.free_threads >= 0
         return not wait and runner.demands.is_drained and dispatcher.is_settled
 
     async def more_will_be_ready() -> bool:

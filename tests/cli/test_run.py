@@ -10,7 +10,7 @@ import pytest
 import asyncjobs
 from tests.support import cli
 from tests.support.cli import finished
-from tests.support.queues import counted, eventually, on_sqlite, reaches, total
+from tests.support.queues import counted, eventually, on_sqlite, reaches, runners_of, total
 
 site = cli.site
 
@@ -89,6 +89,26 @@ async def test_processes_share_maxjobs_exactly(site):
     assert (len(report["jobs"]), report["reached"]) == (7, "job-limit")
     assert await total(site.jobs, "done") == 7
     assert len(set(site.events())) == 3
+
+
+@on_sqlite
+async def test_long_jobs_spread_over_the_processes(site):
+    await site.add("hang", 4)
+    runner = site.start("run", "--procs=2")
+    await eventually(lambda: len(site.events()) == 4)
+    (site.folder / "release").touch()
+    assert "4 jobs done" in (await finished(runner)).out
+    assert len(set(site.events())) == 2
+
+
+@on_sqlite
+async def test_options_replace_the_queues_concurrency_and_threads(site):
+    await site.add("hang", 3)
+    site.start("run", "--concurrency=2", "--threads=7")
+    await site.pid_running("hang")
+    await counted(site.jobs, running=2, queued=1)
+    [runner] = await runners_of(site.jobs)
+    assert (runner.report.concurrency, runner.report.threads) == (2, 7)
 
 
 @on_sqlite

@@ -4,10 +4,11 @@ import threading
 import time
 
 import anyio.from_thread
+import anyio.to_thread
 import pytest
 
 import asyncjobs
-from asyncjobs.runner import attempt
+from asyncjobs.runner import attempt, executor
 from asyncjobs.runtime.current import current_attempt
 from tests.support.queues import counted, eventually, on_sqlite, reaches, running
 from tests.support.recovery import outcomes
@@ -197,3 +198,63 @@ async def test_a_borrowed_thread_is_stopping_when_its_caller_is_cancelled(jobs):
     job = await impatient.enqueue()
     await jobs.run()
     assert await job.result() == (True, False)
+
+
+async def test_short_jobs_are_claimed_ahead_and_handed_back_when_the_threads_stay_busy(database):
+    jobs, go_on, ran = asyncjobs.JobQueue(database, threads=1), threading.Event(), []
+
+    @jobs.task
+    def work(n):
+        if n == 20:
+            go_on.wait()
+        ran.append(n)
+
+    async with jobs:
+        await work.enqueue_many([{"n": n} for n in range(40)])
+        async with running(jobs, max_jobs=40) as runner:
+            try:
+                await counted(jobs, done=20, running=1, queued=19)
+                waiting = await jobs.list(state="queued")
+            finally:
+                go_on.set()
+            assert (await runner).done == 40
+    assert any(job.row.claim for job in waiting)
+    assert {(job.attempt, len(job.history)) for job in waiting} == {(0, 0)}
+    assert sorted(ran) == list(range(40))
+
+
+@on_sqlite
+async def test_a_job_that_needs_a_free_thread_keeps_its_place_among_short_ones(database):
+    jobs, ran = asyncjobs.JobQueue(database, threads=1), []
+    short = jobs.task(name="short")(lambda: ran.append("short"))
+    once = jobs.task(name="once", max_attempts=1)(lambda: ran.append("once"))
+    async with jobs:
+        await short.enqueue_many([{}] * 50)
+        await once.enqueue()
+        await short.enqueue_many([{}] * 500)
+        await jobs.run()
+    assert ran.index("once") == 50
+
+
+async def test_waiting_for_a_thread_does_not_count_against_the_timeout(sqlite_file, monkeypatch):
+    monkeypatch.setattr(executor, "LONGEST_WAIT", 1000)
+    jobs = asyncjobs.JobQueue(sqlite_file, threads=1)
+    pause = jobs.task(name="pause")(lambda seconds: time.sleep(seconds))
+    hasty = jobs.task(name="hasty", timeout=0.2)(lambda: asyncjobs.current_job().stopping)
+    async with jobs:
+        await pause.enqueue_many([{"seconds": 0}, {"seconds": 0.3}])
+        job = await hasty.enqueue()
+        await jobs.run()
+        assert await job.result(0) is False
+        assert (await jobs.get(job.id)).row.claim == 1
+
+
+async def test_a_job_fails_its_attempt_when_no_thread_can_be_started(sqlite_file, monkeypatch):
+    async def no_thread(*args, **options):
+        raise RuntimeError("can't start new thread")
+
+    async with asyncjobs.JobQueue(sqlite_file) as jobs:
+        job = await jobs.task(name="work", backoff=100)(lambda: None).enqueue()
+        monkeypatch.setattr(anyio.to_thread, "run_sync", no_thread)
+        await jobs.run()
+        assert "can't start new thread" in (await jobs.get(job.id)).error

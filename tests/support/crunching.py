@@ -1,0 +1,69 @@
+"""Functions for child processes, which import this. It stays light, as each test pays for that."""
+
+import ctypes
+import os
+import subprocess
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio.from_thread
+
+import asyncjobs
+
+
+@dataclass
+class Point:
+    x: int
+    y: int
+
+
+class Unpicklable(Exception):
+    def __init__(self, what, why):
+        super().__init__(f"{what} {why}")
+        self.lock = threading.Lock()
+
+
+def mirror(point: Point) -> tuple[Point, int]:
+    return Point(point.y, point.x), os.getpid()
+
+
+def misbehave(how):
+    match how:
+        case "segfault":
+            ctypes.string_at(0)
+        case "exit":
+            os._exit(3)
+        case "result":
+            return threading.Lock()
+    raise {
+        "error": KeyError("name"),
+        "unpicklable": Unpicklable("it", "broke"),
+        "interrupt": KeyboardInterrupt(),
+        "fail": asyncjobs.Fail("no use"),
+        "snooze": asyncjobs.Snooze(100),
+    }[how]
+
+
+def spin(file):
+    """Note its own id and a child's, and then never let go of the GIL."""
+    Path(file).write_text(f"{os.getpid()} {subprocess.Popen(['sleep', '1000']).pid}\n")
+    sum(range(10**18))
+
+
+def wait_for(file):
+    job = asyncjobs.current_job()
+    job.set_progress(0.1)
+    job.set_progress(0.5)
+    while not Path(file).exists():
+        time.sleep(0.01)
+    return os.getpid()
+
+
+def resume():
+    job = asyncjobs.current_job()
+    if job.checkpoint is None:
+        anyio.from_thread.run(job.save_checkpoint, "half")
+        raise OSError
+    return job.task, job.attempt, job.checkpoint, job.stopping, job.app
