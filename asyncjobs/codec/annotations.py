@@ -72,7 +72,7 @@ def of_function(function: Callable[..., Any]) -> dict[str, Annotation]:
         return {}
     namespace = _globals_of(function)
     hints = {name: parameter.annotation for name, parameter in signature.parameters.items()}
-    hints["return"] = signature.return_annotation
+    hints["return"] = _result_hint(function, signature.return_annotation)
     return {name: Annotation(hint, namespace) for name, hint in hints.items()}
 
 
@@ -122,6 +122,18 @@ def _evaluate(node: ast.expr, namespace: Namespace) -> object:
         # A name may exist only for type checkers. The parts around it may still name classes.
         parts = (child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr))
         return GenericAlias(object, tuple(_evaluate(part, namespace) for part in parts))
+
+
+def _result_hint(function: Callable[..., Any], declared: Any) -> Any:
+    """A class returns an instance, and a method's `Self` is the class that it is bound to."""
+    if isinstance(function, functools.partial):
+        return _result_hint(function.func, declared)
+    if isinstance(function, type):
+        return function
+    if inspect.ismethod(function) and (declared is typing.Self or declared == "Self"):
+        owner = function.__self__
+        return owner if isinstance(owner, type) else type(owner)
+    return declared
 
 
 def _globals_of(function: Callable[..., Any]) -> Namespace:

@@ -7,8 +7,8 @@ from weakref import WeakSet
 
 from ..core.standard import converter_for
 from .annotations import Annotation, of_fields, of_function
-from .shapes import Shape, generic_origin, is_typed_dict, shape_of
-from .tags import CLASS_TAG
+from .shapes import Shape, generic_origin, has_fields, is_typed_dict, shape_of
+from .tags import CLASS_TAG, Refusal
 
 
 class Classes:
@@ -20,7 +20,10 @@ class Classes:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._by_type: dict[type, tuple[str, Shape]] = {}
-        self._by_tag: dict[str, Shape] = {}
+        # What restores each of the classes found so far, by its tag.
+        self.loaders: dict[str, Callable[[Any], Any]] = {}
+        # The tag and the `dump` of those found so far that are stored as an object of their fields.
+        self.records: dict[type, tuple[str, Callable[[Any], dict[str, Any]]]] = {}
         # Classes that are stored without being named, whose every instance would be a miss.
         self._unnamed: WeakSet[type] = WeakSet()
 
@@ -36,11 +39,12 @@ class Classes:
             self._unnamed.add(cls)
         return known
 
-    def for_tag(self, tag: str) -> Shape | None:
-        """The shape of the class that a tag names, if the annotations reach it."""
-        if tag not in self._by_tag:
-            self._resolve()
-        return self._by_tag.get(tag)
+    def loader_for(self, tag: str) -> Callable[[Any], Any]:
+        """For a tag that `loaders` lacks. Raises `Refusal` if the annotations do not reach it."""
+        self._resolve()
+        if tag not in self.loaders:
+            raise Refusal(f"its annotations do not name {tag.removeprefix(CLASS_TAG)!r}")
+        return self.loaders[tag]
 
     def _resolve(self) -> None:
         search = _Search()
@@ -55,7 +59,11 @@ class Classes:
                 tag = f"{CLASS_TAG}{cls.__module__}.{cls.__qualname__}"
             if by_tag.setdefault(tag, shape) is shape:
                 by_type[cls] = tag, shape
-        self._by_type, self._by_tag = by_type, by_tag
+        self._by_type = by_type
+        self.loaders = {tag: shape.load for tag, shape in by_tag.items()}
+        self.records = {
+            cls: (tag, shape.dump) for cls, (tag, shape) in by_type.items() if has_fields(shape)
+        }
 
 
 class _Search:

@@ -165,7 +165,7 @@ def _fit_one(value: Any, annotation: Annotation, name: str) -> Any:
     in_order = getattr(kind, "_fields", ()) if issubclass(kind, tuple) else ()
     if in_order and type(value) is list and len(value) <= len(in_order):
         value = dict(zip(in_order, value, strict=False))
-    if is_typed_dict(kind) or (has_fields(kind) and not isinstance(value, kind)):
+    if is_typed_dict(kind) or (has_fields(shape_of(kind)) and not isinstance(value, kind)):
         return _instance(_object(value, name), kind, name)
     return value
 

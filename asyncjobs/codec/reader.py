@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from .classes import Classes
@@ -39,22 +38,6 @@ def _parser(on_tag: Callable[[str, Any], Any]) -> Parser:
     return json.JSONDecoder(object_hook=on_object).raw_decode
 
 
-def _restore(classes: Classes, tag: str, body: Any) -> Any:
-    load = _LOADERS.get(tag)
-    if load is None:
-        shape = classes.for_tag(tag)
-        if shape is None:
-            raise Refusal(f"its annotations do not name {tag.removeprefix(CLASS_TAG)!r}")
-        load = shape.load
-    try:
-        return load(body)
-    except Refusal:
-        raise
-    except Exception as error:  # Its message may quote the value, so only its type is passed on.
-        name = tag.removeprefix(CLASS_TAG)
-        raise Refusal(f"restoring a {name!r} raised {type(error).__name__}") from None
-
-
 def _without_bookkeeping(tag: str, body: Any) -> Any:
     if tag.startswith(CLASS_TAG) and isinstance(body, dict):
         body.pop(UNSET_FIELDS, None)
@@ -83,7 +66,19 @@ _parse_normalised = _parser(_normalise)
 
 def strict_parser(classes: Classes) -> Parser:
     """A parser that restores these classes, and raises `Refusal` for what it cannot restore."""
-    return _parser(partial(_restore, classes))
+
+    def restore(tag: str, body: Any) -> Any:
+        load = _LOADERS.get(tag) or classes.loaders.get(tag) or classes.loader_for(tag)
+        try:
+            return load(body)
+        except Refusal:
+            raise
+        except Exception as error:
+            # Its message may quote the value, so only its type is passed on.
+            name = tag.removeprefix(CLASS_TAG)
+            raise Refusal(f"restoring a {name!r} raised {type(error).__name__}") from None
+
+    return _parser(restore)
 
 
 def decode_value(text: str) -> Any:

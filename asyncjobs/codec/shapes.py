@@ -7,22 +7,24 @@ run once already, and one that converts its input would not give an equal value 
 import copy
 import dataclasses
 import enum
+import inspect
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Protocol
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from ..core.standard import converter_for, lineage, standard
-from .tags import UNSET_FIELDS, Refusal
+from .tags import UNSET_FIELDS, FieldNames, Refusal
 
 _EXTRA_FIELDS = "$extra"
 _PRIVATE_FIELDS = "$private"
 _PACKAGES_OF_TEXT_CLASSES = ("ipaddress", "pydantic", "pydantic_core", "yarl")
 _PARTS_OF_DATES = ("year", "month", "day")
 _PARTS_OF_TIMES = ("hour", "minute", "second", "microsecond", "tzinfo", "fold")
+_MODEL_STATE = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
 _ATTRS_HASH = "_attrs_cached_hash"
 
 # Makes a field's default for an instance.
@@ -58,9 +60,9 @@ def generic_origin(cls: type) -> type:
     return getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
 
 
-def has_fields(cls: type) -> bool:
-    """Whether an instance is stored as an object of its fields."""
-    return isinstance(shape_of(cls), _Dataclass | _Model | _NamedTuple | _Struct)
+def has_fields(shape: Shape | None) -> bool:
+    """Whether it stores an instance as an object of its fields."""
+    return isinstance(shape, _Dataclass | _Model | _NamedTuple | _Struct)
 
 
 def shape_of(cls: type) -> Shape | None:
@@ -130,8 +132,8 @@ class _Enum:
         self._members = cls.__members__
 
     def dump(self, value: enum.Enum) -> Any:
-        if value.name in self._members:
-            return value.name
+        if value._name_ in self._members:
+            return value._name_
         if isinstance(value, enum.Flag):
             return value.value
         raise Refusal(f"is not one of the named members of {self._cls.__name__}")
@@ -184,18 +186,26 @@ class _Dataclass:
         self._cls = cls
         self._defaults = dict(self._fields())
         self._required = [name for name, default in self._defaults.items() if default is None]
+        # A slot or a property has to be set through its descriptor.
+        self._is_plain = bool(cls.__dictoffset__) and not any(
+            inspect.isdatadescriptor(inspect.getattr_static(cls, name, None))
+            for name in self._defaults
+        )
 
     def dump(self, value: object) -> dict[str, Any]:
         return _fields_of(value, self._defaults)
 
     def load(self, body: dict[str, Any]) -> object:
         value: object = object.__new__(self._cls)
-        for name, item in body.items():
-            if name not in self._defaults:
-                break
-            object.__setattr__(value, name, item)
-        if body.keys() != self._defaults.keys():
+        has_changed = body.keys() != self._defaults.keys()
+        if has_changed:
             _check_fields(self._cls, body, self._defaults, self._required)
+        if self._is_plain:
+            value.__dict__.update(body)
+        else:
+            for name, item in body.items():
+                object.__setattr__(value, name, item)
+        if has_changed:
             for name, default in self._defaults.items():
                 if default is not None and name not in body:
                     object.__setattr__(value, name, default(value))
@@ -307,15 +317,27 @@ class _Model:
     def __init__(self, cls: Any) -> None:
         self._cls = cls
         self._fields = dict(cls.model_fields)
+        self._names = set(self._fields)
         self._required = [name for name, field in self._fields.items() if field.is_required()]
         self._private_count = len(cls.__private_attributes__)
         self._allows_extra = cls.model_config.get("extra") == "allow"
+        # The models of one list mostly leave the same fields out.
+        self._unset = lru_cache(64)(
+            lambda given: FieldNames(name for name in self._fields if name not in given)
+        )
+        base = sys.modules["pydantic.main"].BaseModel
+        self._is_only_fields = (
+            not (self._private_count or self._allows_extra)
+            and cls.__new__ is object.__new__
+            and cls.__setstate__ is base.__setstate__
+        )
+        self._setters = [inspect.getattr_static(base, name).__set__ for name in _MODEL_STATE]
 
     def dump(self, value: Any) -> dict[str, Any]:
         body = _fields_of(value, self._fields)
         given = value.__pydantic_fields_set__
-        if not given.issuperset(body):
-            body[UNSET_FIELDS] = [name for name in body if name not in given]
+        if not given >= self._names:
+            body[UNSET_FIELDS] = self._unset(frozenset(given))
         if value.__pydantic_extra__:
             body[_EXTRA_FIELDS] = value.__pydantic_extra__
         if value.__pydantic_private__:
@@ -324,10 +346,22 @@ class _Model:
 
     def load(self, body: dict[str, Any]) -> Any:
         unset = body.pop(UNSET_FIELDS, ())
+        if not (self._is_only_fields and body.keys() == self._names):
+            return self._load_in_full(body, unset)
+        # What `__setstate__` does, in half the time.
+        value: object = object.__new__(self._cls)
+        set_fields, set_given, set_extra, set_private = self._setters
+        set_fields(value, body)
+        set_given(value, self._names.difference(unset))
+        set_extra(value, None)
+        set_private(value, None)
+        return value
+
+    def _load_in_full(self, body: dict[str, Any], unset: Collection[str]) -> Any:
         private = body.pop(_PRIVATE_FIELDS, None)
         extra = body.pop(_EXTRA_FIELDS, {}) if self._allows_extra else None
         given = {*body, *(extra or ())}.difference(unset)
-        if body.keys() != self._fields.keys() or len(private or ()) < self._private_count:
+        if body.keys() != self._names or len(private or ()) < self._private_count:
             _check_fields(self._cls, body, self._fields, self._required)
             defaults = self._cls.model_construct(**body)
             body = vars(defaults) | body
@@ -335,12 +369,5 @@ class _Model:
                 private = defaults.__pydantic_private__ | (private or {})
         # As pickle does it, since `model_construct` would run `model_post_init` a second time.
         value = self._cls.__new__(self._cls)
-        value.__setstate__(
-            {
-                "__dict__": body,
-                "__pydantic_fields_set__": given,
-                "__pydantic_extra__": extra,
-                "__pydantic_private__": private,
-            }
-        )
+        value.__setstate__(dict(zip(_MODEL_STATE, (body, given, extra, private), strict=True)))
         return value

@@ -28,6 +28,10 @@ class Refusal(Exception):
         self.path: list[object] = []  # Keys and indexes, innermost first.
 
 
+class FieldNames(list[str]):
+    """Names of a class's fields, which can be written without being checked."""
+
+
 class Scalar(NamedTuple):
     """How one type becomes plain data, and comes back."""
 

@@ -10,7 +10,7 @@ from ..core.errors import NotStorable
 from ..core.standard import standard
 from .advice import advice
 from .classes import Classes
-from .tags import COLLECTION_TAGS, PAIRS_TAG, SCALARS, Refusal
+from .tags import COLLECTION_TAGS, PAIRS_TAG, SCALARS, FieldNames, Refusal
 
 MOST_BYTES = 1024 * 1024
 MOST_LEVELS = 100
@@ -88,7 +88,7 @@ class _Writer:
         self.room = MOST_BYTES
 
     def plain(self, value: Any, levels: int) -> Any:
-        kind = type(value)
+        kind, tag = type(value), None
         entries: Iterable[tuple[Any, Any]]
         if kind is dict:
             # Each entry has two quotes, a colon, a comma, and a value of a character or more.
@@ -105,6 +105,14 @@ class _Writer:
         elif kind is list:
             size = 2 * len(value)
             entries = enumerate(value)
+        elif self.classes and (record := self.classes.records.get(kind)):
+            tag, dump = record
+            value = dump(value)
+            if len(value) == 1:  # It may look like a tag.
+                return {tag: self.plain(value, levels)}
+            # The names of fields need no checking.
+            size = len(tag) + 5 * len(value)
+            entries = value.items()
         else:
             return self._other(value, levels)
         if not levels:
@@ -126,6 +134,7 @@ class _Writer:
                     or (kind is float and item - item == 0.0)  # Finite, with no call.
                     or kind is bool
                     or item is None
+                    or kind is FieldNames
                 ):
                     self.room = room
                     changed = self.plain(item, levels - 1)
@@ -138,7 +147,7 @@ class _Writer:
             refusal.path.append(key)
             raise
         self.room = room
-        return result
+        return result if tag is None else {tag: result}
 
     def _other(self, value: Any, levels: int) -> Any:
         kind = type(value)
@@ -155,7 +164,11 @@ class _Writer:
         if scalar := SCALARS.get(kind):
             if kind is bytes and len(value) > self.room:
                 raise Refusal(_TOO_LARGE)
-            return {scalar.tag: self.plain(scalar.dump(value), 1)}
+            body = scalar.dump(value)
+            if type(body) is not str or not body.isascii():
+                return {scalar.tag: self.plain(body, 1)}
+            self._spend(len(body))
+            return {scalar.tag: body}
         if tag := COLLECTION_TAGS.get(kind):
             if len(value) > self.room:
                 raise Refusal(_TOO_LARGE)

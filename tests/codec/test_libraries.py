@@ -1,6 +1,7 @@
 """Values that ORMs, drivers and date libraries hand out."""
 
 import collections
+import functools
 import http
 import sqlite3
 import time as clock
@@ -36,10 +37,11 @@ import asyncjobs
 from asyncjobs.codec import decode_value, encode_value
 from asyncjobs.codec.classes import Classes
 from asyncjobs.codec.conversion import convert_arguments
+from asyncjobs.codec.reader import strict_parser
 from asyncjobs.codec.signature import Signature
 from asyncjobs.core.errors import InvalidType, NotStorable
 from tests.codec.test_codec import PARIS, exactly
-from tests.codec.test_signature import Colour, Line, passed, taking
+from tests.codec.test_signature import Colour, Line, User, passed, taking
 
 T = TypeVar("T")
 ID = uuid.UUID(int=7)
@@ -223,6 +225,21 @@ def test_annotations_are_not_read_again_for_each_value():
 def test_any_callable_has_classes(function):
     with pytest.raises(NotStorable, match="do not name"):
         encode_value(Line(Colour.RED), "it", Classes(function))
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (Line, [Colour.RED]),
+        (functools.partial(Line, Colour.RED), []),
+        (User.model_validate, [{"userName": "Ada"}]),
+        (User(userName="Ada").model_copy, []),
+    ],
+)
+def test_classes_and_methods_that_return_self_name_their_result(function, arguments):
+    result = function(*arguments)
+    text = encode_value(result, "it", Classes(function))
+    assert strict_parser(Classes(function))(text)[0] == result
 
 
 async def test_options_take_libraries_values(tmp_path):

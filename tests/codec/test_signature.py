@@ -195,6 +195,28 @@ def test_a_model_keeps_what_its_own_json_would_lose():
     assert (back.model_fields_set, back._visits) == (user.model_fields_set, 3)
 
 
+def test_models_in_a_list_each_keep_what_was_set_and_share_nothing():
+    class Item(pydantic.BaseModel):
+        a: int = 0
+        b: int = 0
+
+    items = [Item(), Item(b=1), Item(a=1, b=1), Item()]
+    text = taking(list[Item]).encode_call((items[:3],), {})
+    assert text == (
+        '{"value":[{"$class:Item":{"a":0,"b":0,"$unset":["a","b"]}},'
+        '{"$class:Item":{"a":0,"b":1,"$unset":["a"]}},{"$class:Item":{"a":1,"b":1}}]}'
+    )
+    back = passed(items, list[Item])
+    back[0].a = items[0].a = 5
+    assert [each.__getstate__() for each in back] == [each.__getstate__() for each in items]
+
+
+def test_a_lone_field_that_looks_like_a_tag_is_not_one():
+    Link = pydantic.create_model("Link", **{"$ref": str})
+    links = [Link(**{"$ref": "a"}), Link(**{"$ref": "b"})]
+    assert passed(links, list[Link]) == links
+
+
 def test_what_the_annotations_cannot_restore_is_refused():
     class Rush(Order): ...
 
