@@ -17,6 +17,11 @@ _BY_NAME = {
     "sqlalchemy.Row": "which is read by name and by position; pass row._asdict() or tuple(row)",
     "sqlalchemy.Session": _FOR_A_SESSION,
     "sqlalchemy.AsyncSession": _FOR_A_SESSION,
+    **dict.fromkeys(
+        ("asyncpg.Range", "psycopg.Range", "psycopg2.Range", "sqlalchemy.Range"),
+        "which has no stored form; pass its .lower and .upper",
+    ),
+    "asyncpg.BitString": "which has no stored form; pass its .as_string()",
     "django.MultiValueDict": "which has several values for a key; pass .dict() or dict(v.lists())",
     "django.QuerySet": 'a query; pass the ids, as in list(query.values_list("pk", flat=True))',
     "django.LazyObject": "which stands for another object, such as request.user; pass its .pk",

@@ -13,6 +13,7 @@ from ipaddress import ip_address
 from typing import Any, Generic, TypeVar
 
 import arrow
+import asyncpg
 import attrs
 import markupsafe
 import msgspec
@@ -189,6 +190,8 @@ def test_it_comes_back_as_its_own_class_if_the_annotations_name_that(value):
         (orm.Session(), Any, "open one in the job"),
         (sqlalchemy_row(), Any, r"row._asdict\(\)"),
         (sqlite_row(), Any, r"dict\(row\)"),
+        (asyncpg.Range(1, 2), Any, r"\.lower and \.upper"),
+        (asyncpg.BitString("01"), Any, r"\.as_string\(\)"),
         (MultiValueDict({"a": [1, 2]}), Any, r"pass \.dict\(\)"),
         (SimpleLazyObject(object), Any, r"request\.user"),
         (numpy.array([1]), Any, r"\.tolist\(\)"),

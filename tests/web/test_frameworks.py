@@ -101,6 +101,7 @@ async def test_django_with_its_connections_looked_after(serve, postgres_url):
         await (await post("beside a cursor")).result()
         read_on()
         await reading.result()
+        await connections_are(0)
 
         reading = await hold_a_cursor()
         await admin.execute(f"SELECT pg_terminate_backend(pid, 5000) {backends}")
