@@ -18,6 +18,20 @@ def pytest_addoption(parser):
     parser.addoption("--fail-on-skip", action="store_true", help="count a skipped test as failed")
 
 
+def pytest_collection_modifyitems(items):
+    """Start the slow tests early and in different workers, so that no run ends waiting for one.
+
+    Each worker gets a run of neighbouring tests at a time, and the first runs are the longest.
+    The tests that share a browser therefore come first, where one worker gets them all.
+    """
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    rest = [item for item in items if not item.get_closest_marker("slow")]
+    rest.sort(key=lambda item: "browser" not in item.fixturenames)
+    for number, item in enumerate(slow, 1):
+        rest.insert(number * len(items) // (4 * len(slow)), item)
+    items[:] = rest
+
+
 def pytest_collection_finish():
     # Otherwise each full collection would go through every library that any test has imported.
     gc.collect()

@@ -24,6 +24,7 @@ def chaos(spawn, tmp_path):
             env={"PYTHONPATH": str(Path(__file__).parents[2])},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
+            forked=True,
         )
         printed = process.communicate()[0]
         assert "Wrote" in printed, printed
@@ -37,6 +38,7 @@ def chaos(spawn, tmp_path):
 
 
 @pytest.mark.parametrize(("store", "kills", "poison"), [("sqlite", 12, 1), ("postgres", 4, 0)])
+@pytest.mark.slow
 def test_a_short_chaos_run_loses_nothing(chaos, store, kills, poison):
     words = ("--store", store, "--kills", kills, "--poison", poison, "--seed", 7)
     status, figures, printed = chaos(*words)
@@ -56,6 +58,7 @@ def test_a_short_chaos_run_loses_nothing(chaos, store, kills, poison):
         ("commit", 3, ("lost",)),
     ],
 )
+@pytest.mark.slow
 def test_the_chaos_run_fails_when_the_queue_is_broken(chaos, broken, kills, symptoms):
     status, figures, printed = chaos("--sabotage", broken, "--kills", kills, "--poison", 0)
     assert status == 1, printed

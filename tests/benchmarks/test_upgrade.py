@@ -15,6 +15,7 @@ def test_the_previous_release_works_on_through_a_migration(store, spawn, tmp_pat
         env={"PYTHONPATH": str(Path(__file__).parents[2])},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
+        forked=True,
     )
     printed = process.communicate()[0]
     assert process.returncode == 0, printed

@@ -16,6 +16,7 @@ async def started(tasks, name, times):
     await eventually(lambda: tasks.events(name).count("started") >= times)
 
 
+@pytest.mark.slow
 async def test_jobs_that_kill_their_process_fail_and_long_jobs_beside_them_do_not(
     jobs, tasks, spawn
 ):
@@ -46,6 +47,7 @@ async def test_jobs_that_kill_their_process_fail_and_long_jobs_beside_them_do_no
     await counted(jobs, done=len(neighbours), failed=len(poisons))
 
 
+@pytest.mark.slow
 async def test_after_two_crashes_short_jobs_do_not_wait_for_a_long_one(jobs, tasks, spawn):
     await tasks.wait.enqueue("long")
     await tasks.wait.enqueue_many([{"name": "short"}] * 99)

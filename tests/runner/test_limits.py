@@ -32,7 +32,7 @@ async def test_limits_hold_with_four_processes_racing(jobs, database, spawn, tmp
     throttled = jobs.task(name="throttled", rate_limit=(10, 0.2))(lambda: None)
     await jobs.counts()
     for _ in range(4):
-        spawn("-c", RACER, database)
+        spawn("-c", RACER, database, forked=True)
     await joined(jobs, 4)
     await narrow.enqueue_many([{}] * 150)
     await throttled.enqueue_many([{}] * 60)

@@ -138,7 +138,12 @@ async def test_an_overdue_parent_runs_once_all_its_children_are_cancelled(jobs, 
 async def test_others_finish_a_cancel_whose_process_died(jobs, batch, fired, spawn, then):
     parent = await batch()
     checkout = {"PYTHONPATH": os.path.dirname(asyncjobs.__path__[0])}
-    assert await ended(spawn("-c", CANCEL_AND_DIE, jobs.database, parent.id, env=checkout)) == 9
+    assert (
+        await ended(
+            spawn("-c", CANCEL_AND_DIE, jobs.database, parent.id, env=checkout, forked=True)
+        )
+        == 9
+    )
     assert 1 < await total(jobs, "cancelled") < FAMILY
     if then == "purge":
         assert await jobs.purge(task="parent") == 1

@@ -88,7 +88,8 @@ async def test_migrate_creates_the_queue_of_an_app(database, spawn, tmp_path):
 
 
 async def test_of_eight_processes_at_once_exactly_one_migrates(old, spawn):
-    processes = [spawn("-c", MIGRATE_WHEN_TOLD, old, stdin=PIPE, stdout=PIPE) for _ in range(8)]
+    options = {"stdin": PIPE, "stdout": PIPE, "forked": True}
+    processes = [spawn("-c", MIGRATE_WHEN_TOLD, old, **options) for _ in range(8)]
     for process in processes:
         assert process.stdout.readline() == "ready\n"
     for process in processes:
@@ -101,7 +102,7 @@ async def test_of_eight_processes_at_once_exactly_one_migrates(old, spawn):
 
 async def test_a_migration_that_is_killed_half_way_leaves_no_trace(old, spawn):
     before = await schema_of(old)
-    assert (await finished(spawn("-c", DIE_HALF_WAY, old))).status == -9
+    assert (await finished(spawn("-c", DIE_HALF_WAY, old, forked=True))).status == -9
     assert await schema_of(old) == before
     assert await stored_jobs(old, asyncjobs.JobQueue) == LATER
 

@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager
 import pytest
 from playwright.async_api import async_playwright, expect
 
+# The first is the same engine without a browser's windows, and takes half the processor time.
+PROGRAMS = ["chromium-headless-shell", "chromium", "chromium-browser"]
 OFFLINE = "--disable-background-networking --disable-component-update --disable-sync --disable-quic"
 
 expect.set_options(timeout=30_000)
@@ -13,9 +15,9 @@ expect.set_options(timeout=30_000)
 
 @asynccontextmanager
 async def chromium():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    program = next(filter(None, map(shutil.which, PROGRAMS)), None)
     if program is None:
-        pytest.skip("install Chromium to run these: apt-get install chromium")
+        pytest.skip("install Chromium to run these: apt-get install chromium-headless-shell")
     options = ["--disable-gpu", "--no-first-run", *OFFLINE.split()]
     async with (
         async_playwright() as playwright,

@@ -30,7 +30,7 @@ def forking():
 
 
 class Forked:
-    """As `subprocess.Popen` with `text` and `start_new_session`. A stream is None or PIPE."""
+    """As `subprocess.Popen` with `text` and `start_new_session`. It takes no files as streams."""
 
     def __init__(self, server, arguments, cwd, env, stdin=None, stdout=None, stderr=None):
         self.args = arguments
@@ -40,7 +40,9 @@ class Forked:
         with theirs, ExitStack() as their_ends:
             streams, our_ends = [0, 1, 2], [None] * 3
             for number, wanted in enumerate([stdin, stdout, stderr]):
-                if wanted is not None:
+                if wanted == subprocess.STDOUT:
+                    streams[2] = streams[1]
+                elif wanted is not None:
                     assert wanted == subprocess.PIPE
                     read, write = os.pipe()
                     streams[number], ours = (write, read) if number else (read, write)

@@ -44,6 +44,7 @@ def exchange(tx, wanted):
     return len(taken), after - before
 
 
+@pytest.mark.slow
 async def test_claims_read_little_of_a_million_jobs_whatever_the_statistics_say(
     postgres_url, monkeypatch
 ):

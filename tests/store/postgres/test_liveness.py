@@ -26,6 +26,7 @@ async def all_silent(url, seconds):
     await eventually(lambda: ask(url, silent))
 
 
+@pytest.mark.slow
 async def test_a_killed_runner_loses_its_job_in_15_s_and_a_blocked_one_keeps_it(
     postgres_url, spawn, tmp_path
 ):
@@ -116,6 +117,7 @@ async def test_a_runner_that_is_cut_off_cancels_first_and_its_late_outcome_is_ig
             assert outcomes(await near.get(job.id)) == ["lost", "done"]
 
 
+@pytest.mark.slow
 async def test_after_an_outage_every_runner_gets_a_full_period(postgres_url, monkeypatch):
     shorten_periods(monkeypatch)
     told = []
@@ -152,7 +154,7 @@ async def test_a_frozen_runner_cancels_its_jobs_when_it_wakes(postgres_url, spaw
     tasks = Tasks(jobs, tmp_path)
     async with jobs:
         await tasks.wait.enqueue("job")
-        victim = spawn("-c", HASTY_VICTIM, victim_program, postgres_url, "run")
+        victim = spawn("-c", HASTY_VICTIM, victim_program, postgres_url, "run", forked=True)
         await noted(tasks, "started")
         victim.send_signal(signal.SIGSTOP)
         await all_silent(postgres_url, 2.6)

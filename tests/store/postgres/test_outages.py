@@ -125,6 +125,7 @@ async def test_a_commit_whose_fate_stays_unknown_says_so_and_strands_no_claim(
                 assert await job.result(30) == "claimed unheard"
 
 
+@pytest.mark.slow
 async def test_a_silent_server_gives_errors_and_the_queue_recovers(postgres_url, monkeypatch):
     shorten_periods(monkeypatch)
     async with Proxy(postgres_url) as proxy:

@@ -56,7 +56,7 @@ async def refusal(database):
 
 def test_eight_processes_open_a_new_file_at_the_same_moment(spawn):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    racers = [spawn("-c", RACER, f"task_{number}", **pipes) for number in range(8)]
+    racers = [spawn("-c", RACER, f"task_{number}", forked=True, **pipes) for number in range(8)]
     for racer in racers:
         racer.stdout.readline()
     for attempt in range(15):
