@@ -85,10 +85,11 @@ class Site:
     enqueues: bool = False
     job: Callable[..., Any] = noop
     asgi: bool = False
+    process: bool = False
 
     @asynccontextmanager
     async def serve(self, database: str) -> AsyncIterator[int]:
-        jobs, task = queue_of(database, self.job, grace=0)
+        jobs, task = queue_of(database, self.job, process=self.process, grace=0)
         app = (_asgi_app if self.asgi else aiohttp_app)(task.enqueue if self.enqueues else None)
         if self.options is not None and self.asgi:
             from asyncjobs.asgi import JobsMiddleware

@@ -65,15 +65,37 @@ async def compute(number: int) -> None:
     tally.mark()
 
 
+def plain_noop(number: int) -> None:
+    tally.mark()
+
+
+def plain_wait(number: int) -> None:
+    time.sleep(0.005)
+    tally.mark()
+
+
+def plain_compute(number: int) -> None:
+    busy_for(20 * COMPUTE_SECONDS)
+    tally.mark()
+
+
+async def count_in_parent(job: object, call: Callable[[], Awaitable[object]]) -> None:
+    """A middleware for jobs with `process=True`, whose own count stays in the child."""
+    await call()
+    tally.mark()
+
+
 async def hang(number: int) -> None:
     tally.mark()
     await asyncio.Event().wait()
 
 
-def queue_of(database: str, job: Callable[..., Any] = noop, **options: Any) -> tuple[Any, Any]:
+def queue_of(
+    database: str, job: Callable[..., Any] = noop, *, process: bool = False, **options: Any
+) -> tuple[Any, Any]:
     """A queue, and its one task, which always has the name that backlogs are filled under."""
-    jobs = asyncjobs.JobQueue(database, **options)
-    return jobs, jobs.task(name="work")(job)
+    jobs = asyncjobs.JobQueue(database, middlewares=[count_in_parent] * process, **options)
+    return jobs, jobs.task(name="work", process=process)(job)
 
 
 async def enqueue_numbers(task: Any, count: int) -> None:

@@ -33,8 +33,8 @@ from .running_job import RunningJob
 
 # A loop that reports every step must not keep the runner's event loop busy. In seconds.
 _PROGRESS_EVERY = 0.1
-# When every core is busy, the app's pages come first.
-_NICENESS = 10
+# When every core is busy, this leaves pages three times the share of a job, as the pacer does.
+_NICENESS = 5
 
 
 class _Runner:

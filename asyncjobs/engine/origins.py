@@ -115,7 +115,9 @@ def origin_of(function: Callable[..., Any], handle: str) -> Origin:
         raise refusal("its module is not a file")
     importing: dict[str, int] = {}
     for place in modules_being_run():
-        importing.setdefault(place.module, place.line)
+        # multiprocessing starts with `python -c`, and then gives the name `__main__` to the script.
+        if not place.file.endswith("<string>"):
+            importing.setdefault(place.module, place.line)
     if _look_up(sys.modules[function.__module__], name) is function:
         line = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_firstlineno", 0)
     elif function.__module__ in importing:

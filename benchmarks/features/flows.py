@@ -12,7 +12,16 @@ from typing import Any
 import asyncjobs
 
 from ..harness import Sample
-from ..work import CALLERS, call_rate, noop, tally
+from ..work import (
+    CALLERS,
+    call_rate,
+    count_in_parent,
+    noop,
+    plain_compute,
+    plain_noop,
+    plain_wait,
+    tally,
+)
 from .scenario import Bench, Scenario, variants
 
 MEGABYTE = 1_000_000  # With its JSON, this is just under the limit of 1 MiB.
@@ -88,10 +97,6 @@ def _returning(size: int) -> Callable[..., Any]:
     return job
 
 
-def _in_thread(number: int) -> None:
-    tally.mark()
-
-
 async def _failing(number: int) -> None:
     tally.mark()
     raise RuntimeError("this job always fails")
@@ -116,7 +121,10 @@ for label, (size, flat, nested) in SIZES.items():
         f"result-{label}": Flow(flat, _returning(size)),
     }
 FLOWS |= {
-    "threads": Flow(3000, _in_thread),
+    "threads": Flow(job=plain_noop),
+    "threads-waiting": Flow(1000, plain_wait),
+    "processes": Flow(5000, plain_noop, options={"process": True}),
+    "processes-computing": Flow(200, plain_compute, options={"process": True}),
     "keys": Flow(options={"unique": True}),
     "concurrency-limit": Flow(10_000, options={"concurrency": 50}),
     "rate-limit": Flow(10_000, options={"rate_limit": (100_000, 1)}),
@@ -133,7 +141,7 @@ FLOWS |= {
 async def _run(database: str, name: str, count: int, seconds: float) -> Sample:
     flow = FLOWS[name]
     logging.basicConfig(filename=os.devnull)  # Tracebacks are formatted, as they are in real use.
-    jobs = asyncjobs.JobQueue(database)
+    jobs = asyncjobs.JobQueue(database, middlewares=[count_in_parent] * ("process" in flow.options))
     argument = flow.argument() if flow.argument else None
     job = flow.job if argument is None else _taking(type(argument))
     tasks = [jobs.task(name=f"flow_{n}", **flow.options)(job) for n in range(flow.tasks)]

@@ -8,7 +8,7 @@ from ..harness import Sample
 from ..load import Load
 from ..pages import Site, completed_pages, over_backlog
 from ..stores import Backlog
-from ..work import COMPUTE_SECONDS, compute
+from ..work import COMPUTE_SECONDS, compute, plain_compute, plain_noop
 from .scenario import Bench, Scenario, variants
 
 RUN_RATES = (1, 4, 16, 64)
@@ -28,11 +28,13 @@ def _run_rate(rate: int, bench: Bench) -> Sample:
         return over_backlog(site, database, backlog, Load(0.7 * bench.scale))
 
 
-def _latency(jobs: int, bench: Bench) -> Sample:
+def _latency(site: Site, jobs: int, bench: Bench) -> Sample:
     backlog = bench.size(jobs) if jobs else 0
     with bench.stores.fresh(Backlog(backlog)) as database:
         load = Load(2 * bench.scale, STEADY_PAGES)
-        sample = over_backlog(Site(job=compute), database, backlog, load)
+        sample = over_backlog(site, database, backlog, load)
+    if site.job is not compute:
+        return sample
     rate = sample.pop("jobs/s")
     return sample | ({"% of loop in jobs": 100 * rate * COMPUTE_SECONDS} if jobs else {})
 
@@ -71,7 +73,11 @@ SCENARIOS = {
     "asgi-no-jobs": _asgi(Site(asgi=True), "asgi-bare"),
     "asgi": _asgi(Site(enqueues=True, asgi=True), "asgi-bare"),
     **{f"run-rate-{rate}": Scenario(partial(_run_rate, rate), "plain") for rate in RUN_RATES},
-    "latency-idle": Scenario(partial(_latency, 0)),
-    "latency-busy": Scenario(partial(_latency, 20_000), "latency-idle"),
+    "latency-idle": Scenario(partial(_latency, Site(job=compute), 0)),
+    "latency-busy": Scenario(partial(_latency, Site(job=compute), 20_000), "latency-idle"),
+    "latency-threads": Scenario(partial(_latency, Site(job=plain_noop), 150_000), "latency-idle"),
+    "latency-processes": Scenario(
+        partial(_latency, Site(job=plain_compute, process=True), 20_000), "latency-idle"
+    ),
     "idle-cpu": Scenario(lambda bench: bench.alone(idle, 2 * bench.scale)),
 }

@@ -20,13 +20,19 @@ from .entrants import ENTRANTS, Entrant
 
 Trial = Callable[[Entrant, str, float], Sample]
 
-TRIALS: dict[str, Trial] = {"enqueue": trials.enqueue, "drain": trials.drain, "pages": trials.pages}
+TRIALS: dict[str, Trial] = {
+    "enqueue": trials.enqueue,
+    "drain": trials.drain,
+    "def": trials.drain_plain,
+    "pages": trials.pages,
+}
 
 ON_SQLITE = ("huey", "cairnq")
 SYNCING = (*ON_SQLITE, "pgqueuer")
 RATIOS = [
     ("64 callers ÷ best SQLite peer", "sqlite", "64 callers/s", ON_SQLITE, 10),
     ("drain ÷ best SQLite peer", "sqlite", "drain/s", ON_SQLITE, 10),
+    ("def drain ÷ huey", "sqlite", "def drain/s", ("huey",), 4),
     ("pages ÷ best peer on any store", "sqlite", "pages/s", (*SYNCING, "taskiq"), 3),
     ("pages ÷ bare aiohttp", "sqlite", "pages/s", ("aiohttp",), 0.45),
     ("1 caller ÷ best peer that syncs", "sqlite", "1 caller/s", SYNCING, 1),
@@ -111,6 +117,7 @@ def main(arguments: argparse.Namespace) -> int:
             for title, trial in TRIALS.items()
             for name, entrant in entrants.items()
             if title in chosen and (entrant.store or title == "pages")
+            if title != "def" or entrant.has_threads
         ]
         rows = {name: Row() for name in entrants} | interleave(cases, arguments.repeats)
         if "kill" in chosen:

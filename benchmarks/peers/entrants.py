@@ -138,6 +138,10 @@ class Entrant:
     def is_ours(self) -> bool:
         return self.open is _asyncjobs
 
+    @property
+    def has_threads(self) -> bool:
+        return self.open in (_asyncjobs, _huey)
+
 
 SYNCED = "every commit synced"
 

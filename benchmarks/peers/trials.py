@@ -9,7 +9,7 @@ from ..harness import Sample
 from ..load import Load
 from ..pages import Site, aiohttp_app, completed_pages, serve, wait_for_jobs
 from ..processes import Child
-from ..work import CALLERS, call_rate, hang, in_background, noop, read_tally
+from ..work import CALLERS, call_rate, hang, in_background, noop, plain_noop, read_tally
 from .entrants import Job
 
 BACKLOG = 20_000
@@ -60,18 +60,23 @@ def enqueue(entrant: Any, location: str, scale: float) -> Sample:
         return child.call(_enqueue_rates, entrant, location, scale)
 
 
-def drain(entrant: Any, location: str, scale: float) -> Sample:
+def drain(entrant: Any, location: str, scale: float, job: Any = noop) -> Sample:
     """Store a backlog in bulk, then time one worker process from its first job to its last."""
     jobs = max(BATCH, int(BACKLOG * scale))
     with Child() as child:
         sample = child.call(_fill_in_bulk, entrant, location, jobs)
     with Child() as worker:
-        worker.enter(_worker, entrant, location, noop)
+        worker.enter(_worker, entrant, location, job)
         wait_for_jobs(lambda: worker.call(read_tally), 1, 10)
         done = wait_for_jobs(lambda: worker.call(read_tally), jobs, max(0.5, 2 * scale))
     if done.ran < 2:
         raise RuntimeError("its worker ran no jobs")
     return sample | {"drain/s": (done.ran - 1) / (done.last_ran_at - done.first_ran_at)}
+
+
+def drain_plain(entrant: Any, location: str, scale: float) -> Sample:
+    """The same drain with a plain `def`, which runs in a thread."""
+    return {"def drain/s": drain(entrant, location, scale, plain_noop)["drain/s"]}
 
 
 def pages(entrant: Any, location: str, scale: float) -> Sample:

@@ -15,26 +15,25 @@ from tests.support.queues import counted, eventually, reaches, running
 from tests.support.recovery import ended, outcomes
 
 APP = """
-import os, sys
+import sys
 import asyncjobs
 
-jobs = asyncjobs.JobQueue()
+jobs = asyncjobs.JobQueue(processes=2)
 
 
 @jobs.task(process=True)
 def crunch(n):
     note.enqueue_sync(n)
-    return n * n, os.getpid()
+    return n * n
 
 
 @jobs.task
 async def note(n): ...
 
 
-@jobs.task(process=True)
-def spin(file):
-    from tests.support import crunching
-    crunching.spin(file)
+# As after django.setup(), the next module can be imported only now.
+asyncjobs.my_queue = jobs
+import late
 
 
 def asgi():
@@ -59,9 +58,19 @@ if __name__ == "__main__":
 
     web.run_app(app(), sock=socket.socket(fileno=int(sys.argv[1])))
 """
+LATE = """
+import asyncjobs
+from tests.support import crunching
+
+
+@asyncjobs.my_queue.task(process=True)
+def spin(file):
+    crunching.spin(file)
+"""
+UVICORN = Path(sys.executable).with_name("uvicorn")
 SERVERS = {
     "gunicorn": "-m gunicorn app:app --preload -k aiohttp.GunicornWebWorker -b fd://{fd}",
-    "reloader": "-m uvicorn app:asgi --factory --reload --fd {fd}",
+    "reloader": f"{UVICORN} app:asgi --factory --reload --fd {{fd}}",
     "script": "app.py {fd}",
 }
 WITH_TESTS = {"PYTHONPATH": str(Path(__file__).parents[2])}
@@ -166,6 +175,7 @@ async def test_children_work_under_a_server_and_die_with_their_parent(
     server, sqlite_file, tmp_path, spawn
 ):
     (tmp_path / "app.py").write_text(APP)
+    (tmp_path / "late.py").write_text(LATE)
     jobs = asyncjobs.JobQueue(sqlite_file)
     crunch = jobs.task(name="crunch")(lambda n: None)
     spin = jobs.task(name="spin")(lambda file: None)
@@ -173,12 +183,11 @@ async def test_children_work_under_a_server_and_die_with_their_parent(
         command = SERVERS[server].format(fd=listener.fileno()).split()
         process = spawn(*command, pass_fds=[listener.fileno()], env=WITH_TESTS)
     async with jobs:
-        square, pid = await (await crunch.enqueue(7)).result(30)
-        assert square == 49
-        await counted(jobs, done=2)
         await spin.enqueue(str(tmp_path / "spinning"))
-    pids = await spinning(tmp_path / "spinning")
-    assert pids[0] == pid and os.getpgid(pid) != process.pid
+        pids = await spinning(tmp_path / "spinning")
+        assert await (await crunch.enqueue(7)).result(30) == 49
+        await counted(jobs, done=2)
+    assert os.getpgid(pids[0]) != process.pid
     os.killpg(process.pid, signal.SIGKILL)
     await ended(process)
     await gone(pids)
