@@ -20,6 +20,7 @@ from typing import Any
 import anyio.to_thread
 
 from ..core.errors import UsageError
+from ..engine import secret_arguments
 from ..engine.definition import Definition, define
 from ..engine.engine import Engine
 from ..engine.session import Session
@@ -103,7 +104,10 @@ class _JobInChild(RunningJob):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return self._attempt.definition.signature.decode_arguments(self._row.arguments)
+        signature = self._attempt.definition.signature
+        return secret_arguments.decoded(
+            self._row.arguments, signature.secret, signature.decode_arguments
+        )
 
     def set_progress(self, *args: Any, **kwargs: Any) -> None:
         super().set_progress(*args, **kwargs)

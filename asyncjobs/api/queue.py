@@ -2,6 +2,7 @@
 
 import builtins
 from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, Self, Unpack, overload
@@ -137,12 +138,17 @@ class JobQueue:
         arguments: Mapping[str, Any] | None = None,
         **using: Unpack[UsingOptions],
     ) -> Job[Any]:
-        """Enqueue a task by handle or id, with the options of `using`. Raises as `Task.enqueue`."""
-        handle = await selection.defined_task((await self.engine.opened()).catalog, task)
-        named = {} if arguments is None else arguments
-        # Checked here, so that an error does not speak of an item in a list.
-        self.engine.definitions[handle].signature.encode_named(named)
-        return (await self._tasks[handle].using(**using).enqueue_many([named]))[0]
+        """Enqueue a task by handle or id, with the options of `using`. Raises as `Task.enqueue`.
+
+        The task may be another program's. A queue from `existing` opens for the call if need be.
+        """
+        async with nullcontext() if self.engine.may_create else self:
+            definition = await selection.any_definition((await self.engine.opened()).catalog, task)
+            named = {} if arguments is None else arguments
+            # Checked here, so that an error does not speak of an item in a list.
+            definition.signature.encode_named(named)
+            found = self._tasks.get(definition.handle) or Task(self.engine, definition)
+            return (await found.using(**using).enqueue_many([named]))[0]
 
     async def run(
         self,

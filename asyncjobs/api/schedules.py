@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
-from ..codec import decode_value
 from ..core import options
 from ..core.errors import InvalidType, InvalidValue
 from ..core.model import to_datetime
@@ -80,16 +79,16 @@ async def put(
             f"{_LONGEST_ARGUMENTS:,}: pass an id, and let the job look up the rest"
         )
     # Whatever would keep a runner from making its jobs is refused now.
-    task = new_job(session.catalog, definition, encoded, usual, None).task
-    schedule = from_timing(timing)
-    work = partial(schedules.put, task=task, key=stored_key, schedule=schedule, arguments=encoded)
+    new_job(session.catalog, definition, encoded, usual, None)
+    tasks, schedule = session.catalog.all_ids[definition.handle], from_timing(timing)
+    work = partial(schedules.put, tasks=tasks, key=stored_key, schedule=schedule, arguments=encoded)
     return info(session.catalog, await _write(session, using, work))
 
 
 async def remove(
     session: Session, definition: Definition, using: CallOptions, key: ScheduleKey
 ) -> bool:
-    tasks = [session.catalog.ids[definition.handle]]
+    tasks = session.catalog.all_ids[definition.handle]
     work = partial(schedules.remove, tasks=tasks, key=_stored_key(key))
     return bool(await _write(session, using, work))
 
@@ -128,12 +127,10 @@ def _stored_key(key: object) -> str:
 
 
 def info(catalog: Catalog, row: ScheduleRow) -> ScheduleInfo:
-    definition = catalog.definitions.get(row.task)
-    decode = decode_value if definition is None else definition.signature.decode_arguments
     return ScheduleInfo(
         task=catalog.handles[row.task],
         key=json.loads(row.schedule_key or ""),
-        arguments=decode(row.arguments),
+        arguments=catalog.decoded(row.task, row.arguments),
         cron=row.cron,
         timezone=row.timezone,
         every=None if row.every is None else timedelta(microseconds=row.every),

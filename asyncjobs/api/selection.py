@@ -7,6 +7,8 @@ from ..core import options
 from ..core.errors import InvalidType, TaskNotFound, did_you_mean
 from ..core.model import CANCELLED, DONE, FAILED, QUEUED, JobFilter, state_code
 from ..engine.catalog import Catalog
+from ..engine.definition import Definition
+from ..engine.other_programs import stored_definition
 from .job import Job
 from .task import Task
 
@@ -43,7 +45,13 @@ async def defined_task(catalog: Catalog, task: TaskName) -> str:
             f"the database knows the task {handle}, but this program does not define it"
             f"{did_you_mean(handle, defined)}: import its module first"
         )
-    return handle
+    return catalog.definitions[task_id].handle
+
+
+async def any_definition(catalog: Catalog, task: TaskName) -> Definition:
+    """What enqueues a task: this program's definition, or else one from the stored options."""
+    task_id = await stored_task(catalog, task)
+    return catalog.definitions.get(task_id) or stored_definition((await catalog.load())[task_id])
 
 
 async def job_filter(

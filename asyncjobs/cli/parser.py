@@ -195,7 +195,7 @@ def _changing(commands: _Commands) -> None:
         "store a job, and print its id",
         """--app mysite:app send_welcome '{"address": "ada@example.org"}'""",
         "--app mysite:app --delay 2h send_report day=2027-01-31",
-        db=argparse.SUPPRESS,
+        "--db jobs.db --unique-key user-7 send_welcome address=ada@example.org",
     )
     enqueue.add_argument("task", metavar="TASK", help="a handle or an id")
     help = "the arguments: a JSON object, - to read one from standard input, or NAME=VALUE ..."
@@ -203,6 +203,8 @@ def _changing(commands: _Commands) -> None:
     enqueue.value("--delay", "S", values.duration, "run it after this long: 90, 1.5m, 2h")
     read = partial(values.whole, least=-options.LARGEST_INTEGER)
     enqueue.value("--priority", "N", read, "higher runs first")
+    key = partial(options.not_blank, "it")
+    enqueue.value("--unique-key", "KEY", key, "merge it with the waiting job that has this key")
 
     for name, summary, usual in (
         ("retry", "queue jobs again, under their ids and with fresh attempts", "failed"),

@@ -59,7 +59,8 @@ class Target:
     async def handles(self, names: Iterable[str] | None) -> list[str]:
         """The handles of tasks that were named as people type them. Raises `TaskNotFound`."""
         ids = [await stored_task(self.session.catalog, name) for name in names or ()]
-        return [self.session.catalog.handles[task] for task in dict.fromkeys(ids)]
+        stored = await self.session.catalog.load() if ids else {}
+        return [stored[task].handle for task in dict.fromkeys(ids)]
 
     async def stored(self, handle: str) -> TaskRow:
         return (await self.session.catalog.load())[self.session.catalog.ids[handle]]

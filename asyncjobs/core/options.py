@@ -65,6 +65,21 @@ def choice(option: str, value: object, choices: Collection[str]) -> str:
     return word
 
 
+def not_blank(option: str, text: str) -> str:
+    """For keys. An empty one is mostly an unset variable, and would merge unrelated jobs."""
+    if not text.strip():
+        raise InvalidValue(f"{option} is empty: give a value, or leave it out")
+    return text
+
+
+def names(option: str, value: object) -> tuple[str, ...]:
+    """Strings, each once. A lone string is one name, and not its letters."""
+    given = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    if not all(isinstance(each, str) for each in given):
+        raise InvalidType(expected(option, 'a list of names, as in ["one", "other"]', value))
+    return tuple(dict.fromkeys(map(str.__str__, given)))
+
+
 def callable_or_none(option: str, value: object, what: str) -> None:
     if value is not None and not callable(value):
         raise InvalidType(expected(option, what, value))

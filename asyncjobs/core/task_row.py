@@ -1,6 +1,11 @@
 """A task as the database knows it."""
 
+import json
+from collections.abc import Iterable
 from typing import NamedTuple
+
+# Begins a unique key that was made from secret arguments.
+SECRET_KEY_PREFIX = "hmac:"
 
 
 class TaskRow(NamedTuple):
@@ -20,3 +25,26 @@ class TaskRow(NamedTuple):
     last_tick: int | None = None
     next_tick: int | None = None
     scheduled_job: int | None = None
+    # A JSON object, for programs without its code: see `engine/other_programs.py`.
+    options: str | None = None
+    # JSON lists: its other names, and every argument that it has ever called secret.
+    aliases: str | None = None
+    secrets: str | None = None
+
+    @property
+    def alias_names(self) -> frozenset[str]:
+        return _read_names(self.aliases)
+
+    @property
+    def secret_names(self) -> frozenset[str]:
+        return _read_names(self.secrets)
+
+
+def stored_names(names: Iterable[str]) -> str | None:
+    """The text of `aliases` or `secrets`."""
+    in_order = sorted(names)
+    return json.dumps(in_order) if in_order else None
+
+
+def _read_names(text: str | None) -> frozenset[str]:
+    return frozenset(json.loads(text) if text else ())

@@ -91,7 +91,7 @@ def new_job(
 ) -> NewJob:
     key = given.unique_key
     if key is None and definition.unique:
-        key = definition.signature.key_of(arguments)
+        key = catalog.key_of(definition, arguments)
     children = None
     if given.after is not None:
         children = tuple(

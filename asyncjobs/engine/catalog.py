@@ -2,14 +2,19 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from typing import Any
 
+from ..codec import decode_value
+from ..core.errors import TaskNotFound
 from ..core.reenable import Actions, Verdict, find_task
 from ..core.task_row import TaskRow
 from ..runtime.log import logger
 from ..store.base import Store
 from ..store.operations import tasks
 from ..store.sql import Operation, Transaction
+from . import secret_arguments
 from .definition import Definition
+from .other_programs import stored_options
 
 
 class Catalog:
@@ -28,18 +33,23 @@ class Catalog:
         self._on_change = on_change
         self._registering = asyncio.Lock()
         self._run_here: set[str] = set()
-        # These two cover every stored task that has been seen, also those of other programs.
+        # Made once for each handle, since that reads all of a function's annotations.
+        self._rows: dict[str, TaskRow] = {}
+        # These cover every stored task that has been seen, also those of other programs.
         self.ids: dict[str, int] = {}
         self.handles: dict[int, str] = {}
-        # The registered tasks of this program.
+        self._by_alias: dict[str, int] = {}
+        self._secrets: dict[int, frozenset[str]] = {}
+        # The registered tasks of this program, and their ids by handle: see `Registered`.
         self.definitions: dict[int, Definition] = {}
+        self.all_ids: dict[str, list[int]] = {}
         # Those of them whose stuck jobs the sweep leaves alone.
         self.never_rescued: set[int] = set()
 
     @property
     def is_complete(self) -> bool:
         """Whether every definition has its id. Tasks may be defined while the queue is open."""
-        return len(self.definitions) == len(self._defined)
+        return len(self.all_ids) == len(self._defined)
 
     async def register(
         self, is_run_here: Callable[[Definition], bool] = lambda definition: False
@@ -58,33 +68,57 @@ class Catalog:
         return stored
 
     async def find(self, name: str | int) -> int:
-        """The id of a stored task, from its handle or id as typed. Raises `TaskNotFound`."""
-        if name not in self.ids:
-            await self.load()
-        return find_task(name, self.handles)
+        """The id of a stored task, from its handle, alias or id as typed. Raises `TaskNotFound`."""
+        if name in self.ids:
+            return self.ids[name]
+        await self.load()
+        try:
+            return find_task(name, self.handles)
+        except TaskNotFound:
+            for alias, task in self._by_alias.items():
+                if alias.casefold() == str(name).strip().casefold():
+                    return task
+            raise
+
+    def shown(self, task: int, arguments: str) -> str:
+        """Stored arguments without the secret ones. Call `load` first, to know the latest."""
+        return secret_arguments.hidden(arguments, self._secrets[task])
+
+    def decoded(self, task: int, arguments: str) -> dict[str, Any]:
+        """Stored arguments by name, without the secret ones."""
+        definition = self.definitions.get(task)
+        decode = decode_value if definition is None else definition.signature.decode_arguments
+        return secret_arguments.decoded(arguments, self._secrets[task], decode)
+
+    def key_of(self, definition: Definition, arguments: str) -> str:
+        """The key that `unique=True` takes from a call."""
+        key = definition.signature.key_of(arguments)
+        if self._secrets[self.ids[definition.handle]]:
+            return secret_arguments.key_for(key, self._store.secret)
+        return key
 
     def _handles_of(self, is_run_here: Callable[[Definition], bool]) -> set[str]:
         return {handle for handle, definition in self._defined.items() if is_run_here(definition)}
 
     async def _register(self, definitions: list[Definition], run_here: set[str]) -> None:
         defined = [
-            tasks.Registration(each.as_row(), each.schedule, each.handle in run_here)
+            tasks.Registration(self._row_of(each), each.schedule, each.handle in run_here)
             for each in definitions
         ]
 
-        def unchanged(tx: Transaction) -> Operation[dict[int, TaskRow] | None]:
+        def unchanged(tx: Transaction) -> Operation[tasks.Registered | None]:
             stored = yield from tasks.load(tx)
             registered = tasks.as_registered(stored, defined, self._actions, tx.now)
-            return stored if registered == stored else None
+            return registered if registered.tasks == stored else None
 
         # Mostly nothing is new, and opening then needs no write lock.
-        stored = await self._store.read(unchanged)
-        if stored is None:
-            stored = await self._store.write(tasks.register, defined, self._actions)
+        registered = await self._store.read(unchanged)
+        stored, ids = registered or await self._store.write(tasks.register, defined, self._actions)
         is_first = not self.definitions
-        self._learn(stored)
         self._run_here = run_here
-        self.definitions = {self.ids[definition.handle]: definition for definition in definitions}
+        self.all_ids = ids
+        self.definitions = {task: each for each in definitions for task in ids[each.handle]}
+        self._learn(stored)
         self.never_rescued = {
             task for task in self.definitions if stored[task].verdict == Verdict.LEAVE
         }
@@ -92,10 +126,21 @@ class Catalog:
             self._log_rescue_rules()
         self._on_change()
 
+    def _row_of(self, definition: Definition) -> TaskRow:
+        if definition.handle not in self._rows:
+            row = definition.as_row()._replace(options=stored_options(definition))
+            self._rows[definition.handle] = row
+        return self._rows[definition.handle]
+
     def _learn(self, stored: dict[int, TaskRow]) -> None:
         for task in stored.values():
             self.ids[task.handle] = task.id
             self.handles[task.id] = task.handle
+            self._by_alias |= dict.fromkeys(task.alias_names, task.id)
+            self._secrets[task.id] = task.secret_names | self._secrets.get(task.id, frozenset())
+        # Another release may have renamed a task, which keeps its name in this program.
+        for handle, (task_id, *_) in self.all_ids.items():
+            self.ids[handle], self.handles[task_id] = task_id, handle
 
     def _log_rescue_rules(self) -> None:
         if self._actions is not None:

@@ -2,7 +2,7 @@
 
 import inspect
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Any, TypedDict
@@ -10,14 +10,15 @@ from typing import Any, TypedDict
 from ..codec import Signature
 from ..codec.parameters import refuse_method
 from ..core import options
-from ..core.cron import Cron
 from ..core.errors import InvalidType, InvalidValue
 from ..core.model import DEFAULT_TIMEOUT, micros
 from ..core.options import Duration
 from ..core.reenable import check_handle
-from ..core.schedule import CronSchedule, IntervalSchedule, Schedule
-from ..core.task_row import TaskRow
+from ..core.schedule import Schedule, from_options
+from ..core.task_row import TaskRow, stored_names
+from . import secret_arguments
 from .origins import Origin, origin_of
+from .task_signature import TaskSignature
 
 
 class TaskOptions(TypedDict, total=False):
@@ -36,6 +37,8 @@ class TaskOptions(TypedDict, total=False):
     every: Duration | None
     manual: bool
     process: bool
+    aliases: str | Iterable[str]
+    secret: str | Iterable[str]
 
 
 def default_backoff(attempt: int) -> float:
@@ -52,7 +55,7 @@ class Definition:
 
     handle: str
     function: Callable[..., Any]
-    signature: Signature
+    signature: TaskSignature
     # A plain `def` runs in a thread, or with an origin in a child process.
     is_plain: bool
     threaded: bool
@@ -67,6 +70,7 @@ class Definition:
     rate_limit: tuple[int, int] | None
     schedule: Schedule | None
     manual: bool
+    aliases: tuple[str, ...]
     is_sequence: bool = False
 
     def as_row(self) -> TaskRow:
@@ -81,6 +85,8 @@ class Definition:
             rate_window,
             manual=int(self.manual),
             schedule=None if self.schedule is None else str(self.schedule),
+            aliases=stored_names(self.aliases),
+            secrets=stored_names(self.signature.secret),
         )
 
 
@@ -93,8 +99,9 @@ def define(function: Callable[..., Any], given: TaskOptions) -> Definition:
     handle = check_handle(given.get("name", getattr(function, "__name__", None)))
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise InvalidType(f"task {handle} is a generator, so calling it would run none of its code")
-    signature = Signature(function, handle)
-    schedule = _schedule(given)
+    secret = secret_arguments.checked_names(function, handle, given.get("secret", ()))
+    signature = TaskSignature(function, handle, secret)
+    schedule = from_options(given.get("cron"), given.get("every"), given.get("timezone"))
     if schedule is not None:
         check_takes_no_arguments(signature, "a scheduled task")
     concurrency = given.get("concurrency")
@@ -118,6 +125,7 @@ def define(function: Callable[..., Any], given: TaskOptions) -> Definition:
         rate_limit=_rate_limit(given.get("rate_limit")),
         schedule=schedule,
         manual=options.flag("manual", given.get("manual", False)),
+        aliases=_aliases(handle, given.get("aliases", ())),
     )
 
 
@@ -151,14 +159,8 @@ def _rate_limit(value: object) -> tuple[int, int] | None:
     return options.integer("the jobs of rate_limit", value[0]), max(micros(window), 1)
 
 
-def _schedule(given: TaskOptions) -> Schedule | None:
-    cron, every = given.get("cron"), given.get("every")
-    if cron is not None and every is not None:
-        raise InvalidValue("a task has one schedule: give cron= or every=, not both")
-    if cron is not None:
-        return CronSchedule(Cron(cron, given.get("timezone", "UTC")))
-    if "timezone" in given:
-        raise InvalidValue("timezone= says how to read cron=, which is missing")
-    if every is not None:
-        return IntervalSchedule(max(micros(options.seconds("every", every, positive=True)), 1))
-    return None
+def _aliases(handle: str, value: object) -> tuple[str, ...]:
+    aliases = tuple(map(check_handle, options.names("aliases", value)))
+    if handle in aliases:
+        raise InvalidValue(f"aliases= lists the names that {handle} had before, not its own")
+    return aliases

@@ -27,10 +27,12 @@ class Engine:
         self.settings = settings
         self.definitions: dict[str, Definition] = {}
         self._places: dict[str, Place | None] = {}
+        # The handle that each name and alias belongs to.
+        self._owners: dict[str, str] = {}
         self._database: Database | None = None
         self._session: Session | None = None
         self._users: Counter[Session] = Counter()
-        self._may_create = True
+        self.may_create = True
 
     @property
     def database(self) -> Database | None:
@@ -53,7 +55,7 @@ class Engine:
 
     def require_existing(self) -> None:
         """From now on, opening never creates or migrates a database."""
-        self._may_create = False
+        self.may_create = False
 
     def add(self, definition: Definition) -> Definition:
         """Returns the one in force, since a script may be run again under its module's name."""
@@ -64,6 +66,14 @@ class Engine:
                 f"the task {handle} is defined twice, in {other.function.__module__} "
                 f"and in {definition.function.__module__}: rename one with @jobs.task(name=...)"
             )
+        names = (handle, *definition.aliases)
+        for name in names:
+            if (owner := self._owners.get(name, handle)) != handle:
+                raise InvalidValue(
+                    f"{name} would be a name of both {owner} and {handle}, and its jobs can go to "
+                    "only one: remove that task, or take the name out of aliases="
+                )
+        self._owners |= dict.fromkeys(names, handle)
         self._places[handle] = place
         # Jobs need the globals of the copy that is served: the later, unless one runs already.
         if other is None or self._session is None:
@@ -130,7 +140,7 @@ class Engine:
                 "before opening it; if a factory assigns it, give --app that factory"
             )
         return Session(
-            database, self.settings, self.definitions, self.opened, create=self._may_create
+            database, self.settings, self.definitions, self.opened, create=self.may_create
         )
 
     @asynccontextmanager

@@ -6,6 +6,7 @@ from types import TracebackType
 from ..core import options, transitions
 from ..core.errors import Fail, NotStorable, Snooze
 from ..core.model import Ending, JobRow, Outcome, micros
+from ..engine import secret_arguments
 from ..engine.definition import Definition, default_backoff
 from ..engine.sequence_exits import WaitFor
 from ..runtime.log import about, logger
@@ -18,15 +19,22 @@ def failure(definition: Definition, row: JobRow, error: BaseException, ending: E
     summary = str(details)
     if not isinstance(error, Fail) or not summary:
         summary = f"{type(error).__name__}: {summary}".removesuffix(": ")
-    outcome = Outcome(row, ending, error=summary, traceback="".join(details.format()))
+    trace, suffix = "".join(details.format()), ""
+    if secret := definition.signature.secret:
+        summary, trace = secret_arguments.scrubbed((summary, trace), row.arguments, secret)
+        suffix = "\n" + trace.rstrip()
+    # Given the exception, a log handler would print its message, and may read its frames.
+    shown = None if secret else error
+    outcome = Outcome(row, ending, error=summary, traceback=trace)
     fields = about(row, definition.handle)
     who = (row.id, definition.handle, row.attempt, row.max_attempts)
     if transitions.is_last_attempt(row, outcome):
-        logger.error("job %d (%s) failed at attempt %d of %d", *who, exc_info=error, extra=fields)
+        message = "job %d (%s) failed at attempt %d of %d%s"
+        logger.error(message, *who, suffix, exc_info=shown, extra=fields)
         return outcome
     delay = _backoff(definition, row)
-    message = "job %d (%s): attempt %d of %d failed; the next is in %.1f s"
-    logger.warning(message, *who, delay, exc_info=error, extra=fields)
+    message = "job %d (%s): attempt %d of %d failed; the next is in %.1f s%s"
+    logger.warning(message, *who, delay, suffix, exc_info=shown, extra=fields)
     return outcome._replace(delay=micros(delay))
 
 

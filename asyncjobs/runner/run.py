@@ -115,6 +115,8 @@ async def run(
         """Whether something that this run itself must bring about will make a job ready."""
         if count.error is not None or not credit.jobs:
             return False
+        if await runner.upkeep.scheduler.catch_up():
+            return True
         # A parent past its deadline is ready only once all its children are cancelled.
         if await children.finish_cancelling(session.store):
             return True

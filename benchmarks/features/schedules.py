@@ -47,12 +47,13 @@ async def _all_due(database: str, users: int) -> Sample:
 
 def _schedules(bench: Bench) -> Sample:
     users = bench.size(100_000)
-    with bench.stores.fresh() as database, bench.child() as child:
-        sample: Sample = {}
+    sample: Sample = {}
+    with bench.stores.fresh() as database:
         for measure, size in ((_make, users), (idle, min(4 * bench.scale, 4)), (_all_due, users)):
-            child.begin(measure, database, size)
-            sample |= child.finish(timeout=90 * max(bench.scale, 1))
-        return sample
+            with bench.child() as child:
+                child.begin(measure, database, size)
+                sample |= child.finish(timeout=90 * max(bench.scale, 1))
+    return sample
 
 
 SCENARIOS = {"schedules": Scenario(_schedules, "idle-cpu")}

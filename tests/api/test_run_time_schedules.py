@@ -72,6 +72,15 @@ async def test_three_live_runners_share_more_ticks_than_one_commit_takes(databas
     assert sorted(ran) == sorted([*users, *users])
 
 
+@on_sqlite
+async def test_a_run_takes_every_due_tick_before_it_ends(database, monkeypatch):
+    monkeypatch.setattr(ticks, "BATCH", 16)
+    jobs, digest = program(database, [])
+    async with jobs:
+        await asyncio.gather(*(digest.schedule(n, {"user": n}, every=60) for n in range(200)))
+    assert await run_at(database, 61) == list(range(200))
+
+
 async def test_a_tick_waits_for_its_own_previous_job_only(jobs):
     @jobs.task
     async def poll(is_busy: bool):

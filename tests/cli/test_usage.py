@@ -48,7 +48,6 @@ async def test_wrong_use_is_one_line_that_names_the_cause(site):
         (["run", "--maxjobs", "0"], "--maxjobs"),
         (["run", "--maxtime", "soon"], "such as 90, 1.5m"),
         (["serve", "--port", "70000"], "65535"),
-        (["enqueue", "greet", "--db", "jobs.db"], "give --app"),
         (["show", "--db", "jobs.db", "--app", "mysite:make_queue"], "not both"),
         (["show", "--db", "missing.db"], "does not exist"),
         (["show", "--db", "no/folder/jobs.db"], "does not exist"),

@@ -5,8 +5,8 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
-from ...api.selection import defined_task
-from ...codec.conversion import convert_arguments, json_object, read_pairs
+from ...api.selection import any_definition
+from ...codec.conversion import json_object, read_pairs
 from ...core.errors import InvalidValue
 from ...engine.calls import UsingOptions
 from ...engine.definition import Definition
@@ -18,15 +18,15 @@ _LARGEST_INPUT = 16 * 2**20
 
 
 async def enqueue(args: Namespace) -> int:
-    using: UsingOptions = {}
-    if args.delay is not None:
-        using["delay"] = args.delay
-    if args.priority is not None:
-        using["priority"] = args.priority
-    async with opened(args, needs_code=True) as target:
-        handle = await defined_task(target.session.catalog, args.task)
-        arguments = _arguments(target.jobs.engine.definitions[handle], args.arguments)
-        job = await target.jobs.enqueue(handle, arguments, **using)
+    using: UsingOptions = {
+        "delay": args.delay,
+        "priority": args.priority,
+        "unique_key": args.unique_key,
+    }
+    async with opened(args, prefers_app=True) as target:
+        definition = await any_definition(target.session.catalog, args.task)
+        handle = definition.handle
+        job = await target.jobs.enqueue(handle, _arguments(definition, args.arguments), **using)
         terminal.say(str(job.id))
         if (await target.stored(handle)).disabled:
             terminal.note(f"{handle} is disabled, so the job waits until `asyncjobs enable`.")
@@ -41,7 +41,7 @@ def _arguments(definition: Definition, words: Sequence[str]) -> dict[str, Any]:
         named = _json(
             sys.stdin.buffer.read(_LARGEST_INPUT + 1) if words == ["-"] else " ".join(words)
         )
-    return convert_arguments(definition.function, definition.signature, named)
+    return definition.signature.converted(named)
 
 
 def _json(text: str | bytes) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from ...api.as_json import as_json, job_details
 from ...api.job import Job
 from ...api.queue import JobQueue
 from ...core.errors import UsageError
+from ...engine.catalog import Catalog
 from .. import terminal
 from ..counts import Counts, counts_of, note_other_work, total
 from ..listing import Listing, arguments_cell, shortened
@@ -57,11 +58,12 @@ def _grouped(handle: str, numbers: Mapping[str, int]) -> str:
 
 async def _list(jobs: JobQueue, handles: Sequence[str], counts: Counts, args: Namespace) -> None:
     states, limit = args.states or _LISTED, args.limit or _USUAL_LIMIT
-    matching = total(counts, states)
+    matching, catalog = total(counts, states), jobs.engine.current().catalog
     listing = Listing(("ID", "TASK", "STATE", "ATTEMPTS", "DUE", "ARGUMENTS", "ERROR"), args.json)
     # Knowing how many there are saves searching a large table to its end for more.
     async for page in _pages(jobs, handles, states, min(limit, matching)):
-        listing.add(list(map(_as_data, page)), _as_row)
+        await catalog.load()
+        listing.add([_as_data(catalog, job) for job in page], _as_row)
     listing.end(f"No job is {' or '.join(states)}.")
     if matching > limit and args.limit is None:
         terminal.note(f"These are the first {limit} of {matching:,}: see --limit.")
@@ -79,9 +81,11 @@ async def _pages(
             limit, after = limit - len(page), page[-1].id
 
 
-def _as_data(job: Job[Any]) -> dict[str, Any]:
+def _as_data(catalog: Catalog, job: Job[Any]) -> dict[str, Any]:
     # With their tags, which is the form that `enqueue` takes back without loss.
-    return job_details(job) | {"arguments": json.loads(job.row.arguments)}
+    return job_details(job) | {
+        "arguments": json.loads(catalog.shown(job.row.task, job.row.arguments))
+    }
 
 
 def _as_row(job: dict[str, Any]) -> tuple[object, ...]:

@@ -63,7 +63,10 @@ async def _list_schedules(target: Target, name: str, wants_json: bool) -> None:
 def _schedule_as_data(catalog: Catalog, row: ScheduleRow) -> dict[str, Any]:
     info = schedules.info(catalog, row)
     every = info.every and info.every.total_seconds()
-    return vars(info) | {"arguments": json.loads(row.arguments), "every": every}
+    return vars(info) | {
+        "arguments": json.loads(catalog.shown(row.task, row.arguments)),
+        "every": every,
+    }
 
 
 def _schedule_as_row(data: dict[str, Any]) -> tuple[object, ...]:

@@ -79,8 +79,9 @@ class Scheduler:
 
     def _tasks(self) -> ticks.Tasks:
         # A runner that is not confined to some tasks also enqueues for manual ones.
+        ids = self._catalog.ids
         return {
-            task: each.schedule
+            task: each.schedule if task == ids[each.handle] else None
             for task, each in self._catalog.definitions.items()
             if self._handles is None or each.handle in self._handles
         }

@@ -40,9 +40,15 @@ def save(rows: Sequence[ScheduleRow]) -> Operation[None]:
 
 
 def put(
-    tx: Transaction, task: int, key: str, schedule: Schedule, arguments: str
+    tx: Transaction, tasks: Sequence[int], key: str, schedule: Schedule, arguments: str
 ) -> Operation[ScheduleRow]:
-    """Store a schedule. One that replaces another goes on from its ticks and its last job."""
+    """Store a schedule. One that replaces another goes on from its ticks and its last job.
+
+    `tasks` are the ids of one task, as in `Registered`.
+    """
+    task, *superseded = tasks
+    if superseded:
+        yield from remove(tx, superseded, key)
     # With this lock, a write that meets an app's transaction is postponed and holds up no other.
     yield from tx.lock_queue()
     new = ScheduleRow(
@@ -74,6 +80,20 @@ def remove(tx: Transaction, tasks: Sequence[int], key: str) -> Operation[int]:
         key=key,
     )
     return deleted
+
+
+def move(source: int, target: int) -> Operation[None]:
+    """Give one task the schedules of another. Where both have a key, it keeps its own."""
+    yield Change(
+        """DELETE FROM asyncjobs_schedules AS moved WHERE task = :source AND EXISTS (
+            SELECT 1 FROM asyncjobs_schedules
+            WHERE task = :target AND schedule_key = moved.schedule_key
+        )""",
+        source=source,
+        target=target,
+    )
+    sql = "UPDATE asyncjobs_schedules SET task = :target WHERE task = :source"
+    yield Change(sql, source=source, target=target)
 
 
 def find(tx: Transaction, task: int, key: str) -> Operation[list[ScheduleRow]]:

@@ -1,17 +1,19 @@
 """The tasks table: registration and disabling."""
 
+import json
 from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import NamedTuple
 
 from ...core.model import DEFAULT_TIMEOUT, SECOND
 from ...core.reenable import Actions
 from ...core.schedule import Schedule, restarted
-from ...core.task_row import TaskRow
+from ...core.task_row import TaskRow, stored_names
 from ..sql import Change, Operation, Query, Rows, Transaction
-from . import limits
+from . import limits, schedules
 
 _COLUMNS = ", ".join(TaskRow._fields)
-_CHANGEABLE = [name for name in TaskRow._fields if name not in ("id", "handle")]
+_CHANGEABLE = [name for name in TaskRow._fields if name != "id"]
 _SAVE = f"""
 INSERT INTO asyncjobs_tasks ({_COLUMNS}) SELECT {_COLUMNS} FROM :tasks AS task WHERE true
 ON CONFLICT (id) DO UPDATE
@@ -20,7 +22,7 @@ SET {", ".join(f"{name} = excluded.{name}" for name in _CHANGEABLE)}
 
 # What a task's options are stored as when it is given none.
 _NO_OPTIONS = TaskRow(0, "", timeout=DEFAULT_TIMEOUT * SECOND)
-_OPTIONS = ("timeout", "concurrency", "rate_count", "rate_window", "manual", "schedule")
+_OPTIONS = ("timeout", "concurrency", "rate_count", "rate_window", "manual", "schedule", "aliases")
 
 
 class Registration(NamedTuple):
@@ -30,6 +32,17 @@ class Registration(NamedTuple):
     schedule: Schedule | None
     # Whether this process runs its jobs. If not, it may have only a stub of another's task.
     is_run_here: bool
+
+
+class Registered(NamedTuple):
+    """Every task by id, and the ids of each of this process's definitions by its handle.
+
+    The first id is the task's. There are more if its former names are stored as tasks of their
+    own, as when `aliases` came a deploy later than the new name.
+    """
+
+    tasks: dict[int, TaskRow]
+    ids: dict[str, list[int]]
 
 
 def load(tx: Transaction) -> Operation[dict[int, TaskRow]]:
@@ -49,48 +62,42 @@ def as_registered(
     defined: Sequence[Registration],
     actions: Actions | None,
     now: int,
-) -> dict[int, TaskRow]:
+) -> Registered:
     """Every task as it is once `defined` are registered under the configured re-enable list."""
-    tasks = dict(stored)
-    by_handle = {task.handle: task for task in stored.values()}
-    next_id = max(stored, default=0) + 1
-    ours = []
-    for row, schedule, is_run_here in defined:
-        old = by_handle.get(row.handle)
-        if old is None:
-            old, next_id = _NO_OPTIONS._replace(id=next_id, handle=row.handle), next_id + 1
-        # Only a process that runs the task may take an option away by not giving it.
-        options = {
-            name: getattr(row, name)
-            for name in _OPTIONS
-            if is_run_here or getattr(row, name) != getattr(_NO_OPTIONS, name)
-        }
-        if options.get("schedule", old.schedule) != old.schedule:
-            # A due tick stays due, since this may be only a command from another release.
-            last_tick = restarted(old.last_tick, old.next_tick, now)
-            next_tick = schedule.next_tick(last_tick) if schedule else None
-            old = old._replace(last_tick=last_tick, next_tick=next_tick)
-        tasks[old.id] = old._replace(**options)
-        ours.append(old.id)
+    tasks, ours = dict(stored), _find_ids(stored, [each.row for each in defined])
+    for registration in defined:
+        handle = registration.row.handle
+        task, *superseded = ours[handle]
+        old = stored.get(task) or _NO_OPTIONS._replace(id=task, handle=handle)
+        tasks[task] = _updated(old, registration, now)
+        for other in superseded:
+            row = registration.row._replace(
+                handle=stored[other].handle, schedule=None, aliases=None
+            )
+            tasks[other] = _updated(stored[other], Registration(row, None, True), now)
     if actions is not None:
         verdicts = actions.select({task.id: task.handle for task in tasks.values()}).verdicts
-        for task in ours:
-            tasks[task] = tasks[task]._replace(
-                verdict=verdicts[task].value, logging=actions.logging.value
-            )
-    return tasks
+        for ids in ours.values():
+            for task in ids:
+                tasks[task] = tasks[task]._replace(
+                    verdict=verdicts[ids[0]].value, logging=actions.logging.value
+                )
+    return Registered(tasks, ours)
 
 
 def register(
     tx: Transaction, defined: Sequence[Registration], actions: Actions | None
-) -> Operation[dict[int, TaskRow]]:
-    """Store this process's definitions. Returns every task, by id."""
+) -> Operation[Registered]:
+    """Store this process's definitions."""
     yield from tx.lock_queue()
     stored = yield from load(tx)
-    tasks = as_registered(stored, defined, actions, tx.now)
-    yield from save([task for task in tasks.values() if task != stored.get(task.id)])
+    registered = as_registered(stored, defined, actions, tx.now)
+    yield from save([task for task in registered.tasks.values() if task != stored.get(task.id)])
     yield from limits.remember_rates()
-    return tasks
+    for task, *superseded in registered.ids.values():
+        for other in superseded:
+            yield from schedules.move(other, task)
+    return registered
 
 
 def set_disabled(tx: Transaction, tasks: Sequence[int], disabled: bool) -> Operation[int]:
@@ -103,3 +110,57 @@ def set_disabled(tx: Transaction, tasks: Sequence[int], disabled: bool) -> Opera
         disabled=int(disabled),
     )
     return changed
+
+
+def _find_ids(stored: Mapping[int, TaskRow], defined: Sequence[TaskRow]) -> dict[str, list[int]]:
+    by_handle = {task.handle: task.id for task in stored.values()}
+    found = {
+        row.handle: [
+            by_handle[name] for name in (row.handle, *sorted(row.alias_names)) if name in by_handle
+        ]
+        for row in defined
+    }
+    taken = {task for ids in found.values() for task in ids}
+    # A release from before a rename finds its task under the new name.
+    by_alias = {name: task.id for task in stored.values() for name in task.alias_names}
+    unused = count(max(stored, default=0) + 1)
+    for handle, ids in found.items():
+        if not ids:
+            task = by_alias.get(handle)
+            ids.append(next(unused) if task is None or task in taken else task)
+            taken.update(ids)
+    return found
+
+
+def _updated(old: TaskRow, registration: Registration, now: int) -> TaskRow:
+    row, schedule, is_run_here = registration
+    # Only a process that runs the task may take an option away by not giving it.
+    given = {
+        name: getattr(row, name)
+        for name in _OPTIONS
+        if is_run_here or getattr(row, name) != getattr(_NO_OPTIONS, name)
+    }
+    new = old._replace(
+        **given,
+        options=row.options if is_run_here else _merged_options(old.options, row.options),
+        # Stored jobs may hold these whatever the code says now, so no name is ever dropped.
+        secrets=stored_names(old.secret_names | row.secret_names),
+    )
+    if old.handle != row.handle and (is_run_here or old.handle in row.alias_names):
+        aliases = (old.alias_names | row.alias_names | {old.handle}) - {row.handle}
+        new = new._replace(handle=row.handle, aliases=stored_names(aliases))
+    if new.schedule != old.schedule:
+        # A due tick stays due, since this may be only a command from another release.
+        last_tick = restarted(old.last_tick, old.next_tick, now)
+        next_tick = schedule.next_tick(last_tick) if schedule else None
+        new = new._replace(last_tick=last_tick, next_tick=next_tick)
+    return new
+
+
+def _merged_options(stored: str | None, given: str | None) -> str | None:
+    """A stub adds the options that it gives, but its parameters may be only some of the task's."""
+    if stored is None or given is None:
+        return stored or given
+    old = json.loads(stored)
+    new = old | json.loads(given) | {"parameters": old["parameters"]}
+    return stored if new == old else json.dumps(new)

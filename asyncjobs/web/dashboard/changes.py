@@ -3,12 +3,19 @@
 from typing import Any
 
 from ...api.queue import JobQueue
-from ...api.selection import defined_task
-from ...codec.conversion import convert_arguments
+from ...api.selection import any_definition
 from ...core.errors import InvalidValue
 from ..messages import Reply
 from .parameters import Parameters
 from .replies import json_reply
+
+# The options of `using` that the run route takes, and how each is read.
+_USING = {
+    "delay": Parameters.seconds,
+    "priority": Parameters.signed_number,
+    "unique_key": Parameters.key,
+}
+RUN_PARAMETERS = ("arguments", *_USING)
 
 
 class Changes:
@@ -19,11 +26,10 @@ class Changes:
 
     async def run(self, given: Parameters, task: str) -> Reply:
         session = await self._jobs.engine.opened()
-        definition = self._jobs.engine.definitions[await defined_task(session.catalog, task)]
-        arguments = convert_arguments(
-            definition.function, definition.signature, given.mapping("arguments") or {}
-        )
-        job = await self._jobs.enqueue(definition.handle, arguments)
+        definition = await any_definition(session.catalog, task)
+        arguments = definition.signature.converted(given.mapping("arguments") or {})
+        using: dict[str, Any] = {name: read(given, name) for name, read in _USING.items()}
+        job = await self._jobs.enqueue(definition.handle, arguments, **using)
         return json_reply({"id": job.id, "task": job.task, "state": job.state})
 
     async def reenable(self, given: Parameters) -> Reply:

@@ -13,6 +13,7 @@ from ...api.job import Job, find
 from ...api.queue import JobQueue
 from ...core import options
 from ...core.errors import JobNotFound
+from ...engine.catalog import Catalog
 from ..messages import Reply
 from .parameters import Parameters, whole_number
 from .replies import json_reply
@@ -41,9 +42,10 @@ class JobViews:
         jobs = await find(
             session, wanted, limit + 1, given.number("after"), order == "newest", brief=True
         )
+        await session.catalog.load()
         return json_reply(
             {
-                "jobs": [_brief(job) for job in jobs[:limit]],
+                "jobs": [_brief(session.catalog, job) for job in jobs[:limit]],
                 "next": jobs[limit - 1].id if jobs[limit:] else None,
             }
         )
@@ -55,16 +57,18 @@ class JobViews:
                 f"there is no job {job_id}: it was purged, is older than keep_done, "
                 "or never existed"
             )
-        return json_reply(_full(job))
+        catalog = (await self._jobs.engine.opened()).catalog
+        await catalog.load()
+        return json_reply(_full(catalog, job))
 
 
 def _more_facts(job: Job[object]) -> dict[str, object]:
     return {"rescues": job.rescues, "parent": job.parent, "children": job.row.children}
 
 
-def _brief(job: Job[object]) -> dict[str, object]:
+def _brief(catalog: Catalog, job: Job[object]) -> dict[str, object]:
     # Large arguments are stored apart, and a list leaves them there.
-    arguments = _readable(job.row.arguments or None, indent=None)
+    arguments = _readable(catalog.shown(job.row.task, job.row.arguments) or None, indent=None)
     return {
         **job_summary(job),
         **_more_facts(job),
@@ -73,12 +77,12 @@ def _brief(job: Job[object]) -> dict[str, object]:
     }
 
 
-def _full(job: Job[object]) -> dict[str, object]:
+def _full(catalog: Catalog, job: Job[object]) -> dict[str, object]:
     row = job.row
     return {
         **job_details(job),
         **_more_facts(job),
-        "arguments": _readable(row.arguments),
+        "arguments": _readable(catalog.shown(row.task, row.arguments)),
         "result": _readable(row.result),
         "checkpoint": _readable(row.checkpoint),
         "successor": row.successor,

@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl
 
 from ...api.selection import LARGEST_ID
 from ...codec.conversion import json_object
+from ...codec.durations import duration
 from ...core import options
 from ...core.errors import InvalidType, InvalidValue
 from ..messages import Request
@@ -58,6 +59,27 @@ class Parameters:
         text = self.text(name)
         return None if text is None else whole_number(name, text)
 
+    def signed_number(self, name: str) -> int | None:
+        text = self.text(name)
+        return None if text is None else whole_number(name, text, least=-LARGEST_ID)
+
+    def seconds(self, name: str) -> float | None:
+        """A number, or a duration such as `1.5h`."""
+        match self._values.get(name):
+            case None:
+                return None
+            case [str(text)]:
+                try:
+                    return duration(text)
+                except InvalidValue as error:
+                    raise InvalidValue(f"{name}: {error}") from None
+            case values:
+                return options.seconds(name, values[0] if len(values) == 1 else values)
+
+    def key(self, name: str) -> str | None:
+        text = self.text(name)
+        return None if text is None else options.not_blank(name, text)
+
     def numbers(self, name: str) -> list[int] | None:
         text = self.listed(name)
         if text is None:
@@ -79,8 +101,8 @@ class Parameters:
                 return value
             case [str(text)]:
                 return json_object(name, text)
-            case values:
-                raise InvalidType(options.expected(name, "one JSON object", values))
+            case _:
+                raise InvalidType(f"{name} must be one JSON object")
 
     def _add(self, name: str, values: list[Any]) -> None:
         # Lists may be written as PHP does: `actions[]` or `actions[0]`.
@@ -108,9 +130,9 @@ class Parameters:
             self._add(name, [value])
 
 
-def whole_number(name: str, text: str) -> int:
+def whole_number(name: str, text: str, least: int = 0) -> int:
     try:
         number = int(text)
     except ValueError:
         raise InvalidValue(options.expected(name, "a whole number", text)) from None
-    return options.integer(name, number, least=0, most=LARGEST_ID)
+    return options.integer(name, number, least=least, most=LARGEST_ID)

@@ -11,7 +11,7 @@ from ...store.schema import migrations
 from ..internal import signing
 from ..messages import NOT_FOUND, Reply, Request, text_reply
 from . import files, urls
-from .changes import Changes
+from .changes import RUN_PARAMETERS, Changes
 from .health import Health
 from .jobs import JobViews
 from .overview import Overview
@@ -71,7 +71,7 @@ class AdminRoutes:
             _Route(_READS, "/api/jobs/([^/]+)", views.one),
             _Route(_WRITES, "/api/tasks/([^/]+)/disable", changes.disable),
             _Route(_WRITES, "/api/tasks/([^/]+)/enable", changes.enable),
-            _Route(_WRITES, "/tasks/([^/]+)/run", changes.run, ("arguments",), for_cron=True),
+            _Route(_WRITES, "/tasks/([^/]+)/run", changes.run, RUN_PARAMETERS, for_cron=True),
             _Route(_WRITES, "/reenable", changes.reenable, ("actions", "dry_run"), for_cron=True),
         )
 
@@ -100,8 +100,9 @@ class AdminRoutes:
             expected = urls.signature(self._token, found[0], given.actions)
             if not signing.same(given.text("auth") or "", expected):
                 return _WRONG_SIGNATURE
-            if "arguments" in given.names:
-                return text_reply(403, "a signed URL carries no arguments: send the token instead")
+            if unsigned := [name for name in RUN_PARAMETERS if name in given.names]:
+                refusal = f"a signed URL carries no {unsigned[0]}: send the token instead"
+                return text_reply(403, refusal)
             if urls.names_an_id(found.groups(), given.actions) and not await self._had_id_urls():
                 return _SIGNED_ID
         elif route.takes:

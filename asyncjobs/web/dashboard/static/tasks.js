@@ -99,10 +99,7 @@ function switches(task) {
   const off = task.status === "DISABLED";
   return h(
     "div.buttons",
-    button("Run now", () => runTask(task), {
-      disabled: !task.defined,
-      title: !task.defined && "The process that serves this page does not define the task.",
-    }),
+    button("Run now", () => runTask(task)),
     button(off ? "Enable" : "Disable", () => setEnabled(task.handle, off), {
       "data-key": "switch",
     }),
