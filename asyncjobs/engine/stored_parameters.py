@@ -22,8 +22,6 @@ _CONTAINERS = (list, tuple, set, frozenset, dict, abc.Sequence, abc.Mapping)
 _STANDARD: tuple[type, ...] = (object, str, bool, NoneType, Path, *SCALARS, *_CONTAINERS)
 _TYPES: dict[str, Any] = {"...": ..., **{kind.__name__: kind for kind in _STANDARD}}
 _STARS: dict[Any, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
-# An alias may name itself, as one for any JSON value does.
-_MOST_LEVELS = 4
 
 
 class OwnersClass:
@@ -40,7 +38,7 @@ def describe(
     for each in listed:
         entry: dict[str, Any] = {}
         with suppress(LookupError):
-            entry["type"] = _describe_type(annotations.get(each.name, ANY), _MOST_LEVELS)
+            entry["type"] = _describe_type(annotations.get(each.name, ANY), ())
         has_default = each.default is not Parameter.empty and not is_placeholder(each.default)
         if has_default or each.name in supplied:
             entry["optional"] = True
@@ -67,20 +65,23 @@ def rebuild(described: Mapping[str, Mapping[str, Any]]) -> list[Parameter]:
     return sorted(rebuilt, key=lambda each: each.kind)
 
 
-def _describe_type(annotation: Annotation, levels: int) -> list[list[Any]]:
-    """Raises `LookupError` if it names a class that not every program has."""
+def _describe_type(annotation: Annotation, enclosing: tuple[object, ...]) -> list[list[Any]]:
+    """Raises `LookupError` if it names itself, or a class that not every program has."""
+    if annotation.hint in enclosing:
+        raise LookupError(annotation.hint)
+    enclosing += (annotation.hint,)
     described: list[list[Any]] = []
     for each in annotation.alternatives():
         kind = each.kind
         if kind is ...:
             described.append(["..."])
-        elif not levels or kind in (Any, Parameter.empty) or not isinstance(kind, type):
+        elif kind in (Any, Parameter.empty) or not isinstance(kind, type):
             described.append(["object"])
         elif _TYPES[kind.__name__] is not kind:
             raise LookupError(kind)
         else:
             inner = each.arguments if kind in _CONTAINERS else ()
-            described.append([kind.__name__, *(_describe_type(one, levels - 1) for one in inner)])
+            described.append([kind.__name__, *(_describe_type(one, enclosing) for one in inner)])
     return described
 
 

@@ -26,6 +26,7 @@ class TaskSignature(Signature):
 
     def converted(self, named: Mapping[str, Any]) -> dict[str, Any]:
         """As `convert_arguments`, with errors that quote no secret."""
+        named = {name: _unmarked(value) for name, value in named.items()}
         try:
             return convert_arguments(self._function, self._plain, named)
         except InvalidValue as error:
@@ -49,13 +50,10 @@ class TaskSignature(Signature):
                     f"its secret {' and '.join(erased)} was erased when it was done, so it cannot "
                     "run again: enqueue a new job"
                 ) from None
-            left = {
-                name: value[UNCONVERTED_TAG] for name, value in named.items() if _is_left(value)
-            }
-            if not left:
+            if not any(map(_is_unconverted, named.values())):
                 raise
         try:
-            return self._plain.decode_call(self._plain.encode_named(self.converted(named | left)))
+            return self._plain.decode_call(self._plain.encode_named(self.converted(named)))
         except (InvalidValue, NotStorable) as error:
             raise InvalidType(f"the arguments do not fit task {self._handle!r}: {error}") from None
 
@@ -64,5 +62,9 @@ class TaskSignature(Signature):
         return Signature(self._function, self._handle)
 
 
-def _is_left(value: object) -> bool:
+def _unmarked(value: Any) -> Any:
+    return value[UNCONVERTED_TAG] if _is_unconverted(value) else value
+
+
+def _is_unconverted(value: object) -> bool:
     return isinstance(value, dict) and value.keys() == {UNCONVERTED_TAG}

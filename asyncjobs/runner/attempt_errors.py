@@ -12,6 +12,10 @@ from ..engine.sequence_exits import WaitFor
 from ..runtime.log import about, logger
 
 
+class ScrubbedError(Exception):
+    """Logged for a job's error, whose message and frames may hold secret arguments."""
+
+
 def failure(definition: Definition, row: JobRow, error: BaseException, ending: Ending) -> Outcome:
     """The outcome of an attempt that went wrong, with the wait before the next."""
     error = error.with_traceback(_from_users_code(error.__traceback__))
@@ -19,22 +23,19 @@ def failure(definition: Definition, row: JobRow, error: BaseException, ending: E
     summary = str(details)
     if not isinstance(error, Fail) or not summary:
         summary = f"{type(error).__name__}: {summary}".removesuffix(": ")
-    trace, suffix = "".join(details.format()), ""
+    trace, logged = "".join(details.format()), error
     if secret := definition.signature.secret:
         summary, trace = secret_arguments.scrubbed((summary, trace), row.arguments, secret)
-        suffix = "\n" + trace.rstrip()
-    # Given the exception, a log handler would print its message, and may read its frames.
-    shown = None if secret else error
+        logged = ScrubbedError(f"{summary}\n{trace.rstrip()}")
     outcome = Outcome(row, ending, error=summary, traceback=trace)
     fields = about(row, definition.handle)
     who = (row.id, definition.handle, row.attempt, row.max_attempts)
     if transitions.is_last_attempt(row, outcome):
-        message = "job %d (%s) failed at attempt %d of %d%s"
-        logger.error(message, *who, suffix, exc_info=shown, extra=fields)
+        logger.error("job %d (%s) failed at attempt %d of %d", *who, exc_info=logged, extra=fields)
         return outcome
     delay = _backoff(definition, row)
-    message = "job %d (%s): attempt %d of %d failed; the next is in %.1f s%s"
-    logger.warning(message, *who, delay, suffix, exc_info=shown, extra=fields)
+    message = "job %d (%s): attempt %d of %d failed; the next is in %.1f s"
+    logger.warning(message, *who, delay, exc_info=logged, extra=fields)
     return outcome._replace(delay=micros(delay))
 
 

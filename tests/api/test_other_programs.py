@@ -1,6 +1,7 @@
 """Enqueueing from a program that lacks the task's code."""
 
 import enum
+import json
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from tests.support.admin import TOKEN, operating
 from tests.support.queues import on_sqlite
 
 site = cli.site
+
+Tree = "list[Tree] | int"
 
 
 class Size(enum.Enum):
@@ -89,6 +92,21 @@ async def test_the_runner_makes_the_classes_that_only_it_has(jobs):
     assert await good.result(0) == expected
     assert (bad.state, bad.attempt, bad.arguments["buyer"]) == ("queued", 0, {"age": -3})
     assert "buyer does not make a Buyer" in bad.error
+    # What `show --json` prints can be enqueued again.
+    shown = json.loads(good.row.arguments)
+    assert jobs.engine.definitions["order"].signature.converted(shown)["size"] is Size.LARGE
+
+
+@on_sqlite
+async def test_an_annotation_may_name_itself(jobs):
+    @jobs.task
+    async def walk(tree: Tree):
+        return tree
+
+    await jobs.counts()
+    job = await enqueue(jobs, "walk", {"tree": ["1", [[2]]]})
+    await jobs.run()
+    assert await (await jobs.get(job.id)).result() == [1, [[2]]]
 
 
 @on_sqlite

@@ -55,7 +55,8 @@ async def test_no_command_route_or_log_shows_a_secret(site, caplog):
     assert MARK not in f"{shown} {caplog.text}"
     assert all("wrong" in str(each) for each in (shown[1], shown[2], shown[4], shown[5]))
     assert "ValueError: wrong: [secret]" in caplog.text
-    assert not any(record.exc_info for record in caplog.records)
+    # An error tracker would read the variables of its frames.
+    assert not any(each.exc_info[2] for each in caplog.records if each.exc_info)
 
 
 @on_sqlite
