@@ -22,6 +22,7 @@ from ..runtime import django_db, forks
 from ..runtime.alarm import Alarm
 
 _CHECK_EVERY = 0.05
+_CHECK_FOR_EXIT_EVERY = 0.5
 
 _this_thread = threading.local()
 
@@ -197,7 +198,7 @@ class Threads:
         generation = forks.generation
         # What anyio has set here tells libraries that no event loop runs on this thread.
         anyios = list(copy_context().items())
-        while call := line.get():
+        while call := self._next_in(line):
             if call.taken.acquire(blocking=False):
                 _this_thread.call, began = call, monotonic()
                 try:
@@ -215,6 +216,16 @@ class Threads:
                 self._send_back(call)
             # An idle thread must not keep a job's arguments alive.
             _this_thread.call = call = None
+
+    def _next_in(self, line: SimpleQueue[Call | None]) -> Call | None:
+        while True:
+            try:
+                return line.get(timeout=_CHECK_FOR_EXIT_EVERY)
+            except Empty:
+                # A program may end without stopping its runner, and before anyio 4.17 it then
+                # waits for this thread.
+                if not threading.main_thread().is_alive() and not self._loop.is_running():
+                    return None
 
     def _send_back(self, call: Call) -> None:
         """Waking the loop is a system call, which the calls that end meanwhile share."""

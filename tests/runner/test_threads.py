@@ -1,5 +1,6 @@
 import asyncio
 import functools
+import subprocess
 import threading
 import time
 
@@ -258,3 +259,24 @@ async def test_a_job_fails_its_attempt_when_no_thread_can_be_started(sqlite_file
         monkeypatch.setattr(anyio.to_thread, "run_sync", no_thread)
         await jobs.run()
         assert "can't start new thread" in (await jobs.get(job.id)).error
+
+
+def test_idle_threads_end_with_a_program_that_never_stops_its_runner(spawn):
+    program = """
+import asyncio, sys, threading, time, traceback, asyncjobs
+jobs = asyncjobs.JobQueue("jobs.db")
+work = jobs.task(name="work")(lambda: threading.get_ident())
+
+async def main():
+    await jobs.__aenter__()
+    main.runner = asyncio.create_task(jobs.run(wait=True))
+    return await (await work.enqueue()).result()
+
+def wait_as_the_exit_would(thread):
+    while "in _serve" in "".join(traceback.format_stack(sys._current_frames().get(thread))):
+        time.sleep(0.05)
+
+thread = asyncio.new_event_loop().run_until_complete(main())
+threading.Thread(target=wait_as_the_exit_would, args=[thread]).start()
+"""
+    assert spawn("-c", program, stderr=subprocess.DEVNULL).wait(30) == 0
