@@ -141,7 +141,8 @@ class _Child:
                     f"importing {run.origin.module.file} in a child process did not define the "
                     f"task {run.handle}: define it whenever that module is imported"
                 )
-            engine, definition = self._spare_engine, define(found, {"name": run.handle})
+            engine = self._spare_engine
+            definition = define(found, {"name": run.handle, "secret": run.secret})
         self._tasks[run.handle] = engine, definition
 
     async def serve(self, run: Run | None) -> Run | None:
@@ -167,7 +168,7 @@ class _Child:
             await asyncio.wait([calling], timeout=_PROGRESS_EVERY)
             attempt.send_progress()
         attempt.is_running = False
-        if not self._sessions[engine].is_ready:
+        if isinstance(calling.result(), Raised) and not self._sessions[engine].is_ready:
             # If it failed to open, it would go on failing.
             await engine.release(self._sessions.pop(engine))
         return calling.result()
@@ -187,7 +188,7 @@ async def _call(attempt: _Attempt) -> Returned | Raised:
         value = await value if inspect.isawaitable(value) else value
         return Returned(attempt_errors.stored_result(definition, value))
     except BaseException as error:
-        return Raised.of(attempt_errors.unwrapped(error))
+        return Raised.of(attempt_errors.from_users_code(attempt_errors.unwrapped(error)))
 
 
 def main(socket_descriptor: int, lifeline: int) -> None:

@@ -16,9 +16,12 @@ class ScrubbedError(Exception):
     """Logged for a job's error, whose message and frames may hold secret arguments."""
 
 
+_PLUMBING = ("asyncjobs.runner.", "asyncjobs.runtime.", "asyncjobs.api.child", "anyio.")
+
+
 def failure(definition: Definition, row: JobRow, error: BaseException, ending: Ending) -> Outcome:
     """The outcome of an attempt that went wrong, with the wait before the next."""
-    error = error.with_traceback(_from_users_code(error.__traceback__))
+    error = from_users_code(error)
     details = traceback.TracebackException.from_exception(error, compact=True)
     summary = str(details)
     if not isinstance(error, Fail) or not summary:
@@ -64,12 +67,13 @@ def _backoff(definition: Definition, row: JobRow) -> float:
         return default_backoff(row.attempt)
 
 
-def _from_users_code(frames: TracebackType | None) -> TracebackType | None:
-    """Without the runner's own frames, which say nothing and take most of the time to format."""
-    while frames and frames.tb_next and _is_the_runners(frames):
+def from_users_code(error: BaseException) -> BaseException:
+    """Without the frames that led to the job, which say nothing and are slow to format."""
+    frames = error.__traceback__
+    while frames and frames.tb_next and _is_plumbing(frames):
         frames = frames.tb_next
-    return frames
+    return error.with_traceback(frames)
 
 
-def _is_the_runners(frames: TracebackType) -> bool:
-    return str(frames.tb_frame.f_globals.get("__package__")).startswith(str(__package__))
+def _is_plumbing(frames: TracebackType) -> bool:
+    return str(frames.tb_frame.f_globals.get("__name__")).startswith(_PLUMBING)

@@ -121,7 +121,7 @@ async def test_a_child_is_used_again_and_errors_end_jobs_as_in_a_thread(sqlite_f
     assert bad.pop("result").state == "failed"
     assert {how: (job.state, job.error) for how, job in bad.items()} == expected
     assert type(errors[bad["error"].id]) is KeyError
-    assert "in misbehave" in caplog.text
+    assert "in misbehave" in caplog.text and "anyio" not in caplog.text
 
 
 async def test_a_crash_fails_its_attempt_alone_while_another_child_reports_progress(
@@ -165,9 +165,11 @@ async def test_a_child_that_spins_is_killed_with_what_it_started(sqlite_file, tm
 
 
 async def test_a_child_knows_its_job_and_saves_checkpoints(jobs):
-    job = await in_process(jobs, crunching.resume, backoff=0).enqueue()
+    job = await in_process(jobs, crunching.resume, backoff=0, secret="password").enqueue("sesame")
     async with running(jobs):
-        assert await job.result(30) == ("resume", 2, "half", False, None)
+        *seen, arguments = await job.result(30)
+    assert seen == ["resume", 2, "half", False, None, "sesame"]
+    assert "sesame" not in str(arguments)
 
 
 @pytest.mark.parametrize("server", SERVERS)

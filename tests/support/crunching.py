@@ -61,9 +61,9 @@ def wait_for(file):
     return os.getpid()
 
 
-def resume():
+def resume(password):
     job = asyncjobs.current_job()
     if job.checkpoint is None:
         anyio.from_thread.run(job.save_checkpoint, "half")
         raise OSError
-    return job.task, job.attempt, job.checkpoint, job.stopping, job.app
+    return job.task, job.attempt, job.checkpoint, job.stopping, job.app, password, job.arguments

@@ -31,6 +31,7 @@ class Run(NamedTuple):
 
     origin: Origin
     handle: str
+    secret: frozenset[str]
     row: JobRow
     database: Database
 

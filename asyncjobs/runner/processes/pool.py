@@ -50,7 +50,8 @@ class Processes:
         attempt.start_timeout(monotonic() + IMPORT_WITHIN)
         child = await self._take()
         try:
-            child.send(Run(definition.origin, definition.handle, attempt.row, self._database))
+            task = definition.origin, definition.handle, frozenset(definition.signature.secret)
+            child.send(Run(*task, attempt.row, self._database))
             has_begun, ending = await _follow(child, attempt)
         except BaseException:
             await child.kill()
