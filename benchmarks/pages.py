@@ -113,6 +113,7 @@ def under_load(
 ) -> Sample:
     """Measure the pages, and how fast the server's `totals` grow over the same time."""
     with Child(precise_loop if load.rate else None) as generator:
+        generator.wait_until_ready()
         start = time.monotonic() + WARM_UP
         generator.begin(generate, port, load, start)
         readings = []
@@ -148,6 +149,7 @@ def completed_pages(server: Child, worker: Child, port: int, load: Load) -> Samp
     A worker that fell behind gets as long again to catch up, and the time that it takes counts.
     """
     with Child() as generator:
+        generator.wait_until_ready()
         start = time.monotonic() + WARM_UP
         generator.begin(generate, port, load, start)
         sample: Sample = generator.finish(timeout=90 + load.seconds)

@@ -73,6 +73,10 @@ class Child:
         self.begin(function, *arguments)
         return self.finish()
 
+    def wait_until_ready(self) -> None:
+        """Return once the process has started, so that its start is no part of a measurement."""
+        self.call(asyncio.sleep, 0)
+
     def enter(self, manager: Callable[..., AbstractAsyncContextManager[T]], *arguments: Any) -> T:
         """Enter a context in the child and stay in it, as a server does."""
         return self.call(_enter, manager, arguments)

@@ -1,11 +1,9 @@
 import asyncio
 import json
-import os
-import subprocess
-import sys
 import time
 from contextlib import asynccontextmanager
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 from aiohttp import web
@@ -175,68 +173,87 @@ def test_a_target_is_met_only_by_a_measurement_on_its_side(measured, at_most, ve
     assert Target("ratio", measured, 2, at_most).cells()[-1] == verdict
 
 
-def run(folder, words):
-    return subprocess.run(
-        [sys.executable, "-c", WITH_A_SMALL_BACKLOG, *words.split()],
-        cwd=folder,
-        env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])},
-        capture_output=True,
-        text=True,
-    )
+@pytest.fixture
+def run(spawn):
+    """Runs the command. Gives its exit status, its output and its errors."""
+
+    def run(words):
+        env = {"PYTHONPATH": str(Path(__file__).parents[2])}
+        options = {"env": env, "stdout": PIPE, "stderr": PIPE, "forked": True}
+        process = spawn("-c", WITH_A_SMALL_BACKLOG, *words.split(), **options)
+        out, err = process.communicate()
+        return process.returncode, out, err
+
+    return run
 
 
-def medians(folder, words):
-    finished = run(folder, words)
-    assert finished.returncode == 0, finished.stderr
-    (path,) = (folder / "benchmark-results").glob("*.json")
-    assert path.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
-    document = json.loads(path.read_text())
-    assert document["machine"]["cores"] and document["versions"]["aiohttp"]
-    assert all(f"| {name} " in finished.stdout for name in document["rows"])
-    return {name: row["medians"] for name, row in document["rows"].items()}
+@pytest.fixture
+def medians(run, tmp_path):
+    def medians(words):
+        status, out, err = run(words)
+        assert status == 0, err
+        (path,) = (tmp_path / "benchmark-results").glob("*.json")
+        assert path.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
+        document = json.loads(path.read_text())
+        assert document["machine"]["cores"] and document["versions"]["aiohttp"]
+        assert all(f"| {name} " in out for name in document["rows"])
+        return {name: row["medians"] for name, row in document["rows"].items()}
+
+    return medians
 
 
-def test_the_sweep_runs_jobs_only_at_a_rate_above_zero(tmp_path):
-    rows = medians(tmp_path, "--only noop loop 0 2 --scale 1.2")
-
-    assert list(rows) == ["noop bare", "noop loop 0", "noop loop 2"]
-    assert all(row["pages/s"] > 0 and row["p99 ms"] > 0 for row in rows.values())
-    assert rows["noop loop 0"]["jobs/s"] == 0 < rows["noop loop 2"]["jobs/s"]
+def all_positive(measure, scale):
+    """On a busy machine, a short measurement can end before anything has happened in it."""
+    return any(min(measure(scale * times)) > 0 for times in (1, 3, 9))
 
 
-def test_the_sweep_measures_a_page_of_the_users_own_app(tmp_path):
+def test_the_sweep_runs_jobs_only_at_a_rate_above_zero(medians):
+    def measure(scale):
+        rows = medians(f"--only noop loop 0 2 --scale {scale}")
+        assert list(rows) == ["noop bare", "noop loop 0", "noop loop 2"]
+        assert rows["noop loop 0"]["jobs/s"] == 0
+        pages = [row[figure] for row in rows.values() for figure in ("pages/s", "p99 ms")]
+        return [*pages, rows["noop loop 2"]["jobs/s"]]
+
+    assert all_positive(measure, scale=0.4)
+
+
+def test_the_sweep_measures_a_page_of_the_users_own_app(medians, tmp_path):
     (tmp_path / "own.py").write_text(OWN_APP)
 
-    rows = medians(tmp_path, "--app own:create --path /page --only loop auto --scale 0.4")
+    def measure(scale):
+        rows = medians(f"--app own:create --path /page --only loop auto --scale {scale}")
+        return [rows["app loop auto"]["jobs/s"]]
 
-    assert rows["app loop auto"]["jobs/s"] > 0
-
-
-def test_an_app_that_does_not_import_gets_one_message(tmp_path):
-    finished = run(tmp_path, "--app nowhere:create")
-
-    assert finished.returncode == 2
-    assert "No module named 'nowhere'" in finished.stderr
-    assert "Traceback" not in finished.stderr
+    assert all_positive(measure, scale=0.2)
 
 
-def test_the_comparison_puts_us_through_every_trial(tmp_path):
-    rows = medians(tmp_path, "peers --only asyncjobs-sqlite --repeats 1 --scale 0.15")
+def test_an_app_that_does_not_import_gets_one_message(run):
+    status, _, err = run("--app nowhere:create")
+
+    assert status == 2
+    assert "No module named 'nowhere'" in err
+    assert "Traceback" not in err
+
+
+def test_the_comparison_puts_us_through_every_trial(medians):
+    rows = medians("peers --only asyncjobs-sqlite --repeats 1 --scale 0.15")
 
     ours = rows["asyncjobs-sqlite"]
-    assert set(ours) == {"1 caller/s", "64 callers/s", "bulk/s", "drain/s", "pages/s", "kill -9 s"}
+    rates = ["1 caller/s", "64 callers/s", "bulk/s", "drain/s", "def drain/s", "pages/s"]
+    assert set(ours) == {*rates, "kill -9 s"}
     assert min(ours.values()) > 0
 
 
-def test_a_feature_brings_its_baseline_along(tmp_path):
-    rows = medians(tmp_path, "features --only million-paused keys --repeats 1 --scale 0.01")
+def test_a_feature_brings_its_baseline_along(medians):
+    rows = medians("features --only million-paused keys --repeats 1 --scale 0.01")
 
     assert set(rows) == {"plain", "keys", "million-paused"}
     assert all(row["jobs/s"] > 0 for row in rows.values())
 
 
-def test_the_soak_reports_each_interval(tmp_path):
-    rows = medians(tmp_path, "soak --minutes 0.02 --intervals 2")
+def test_the_soak_reports_each_interval(medians):
+    rows = medians("soak --minutes 0.02 --intervals 2")
 
     assert list(rows) == ["0.6", "1.2"]
     assert min(rows["1.2"].values()) > 0
