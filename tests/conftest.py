@@ -1,8 +1,10 @@
 import gc
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import closing, suppress
 
 import pytest
@@ -13,9 +15,18 @@ from benchmarks.servers import Postgres, postgres_available
 from tests.support.databases import THROWAWAY, Databases
 from tests.support.forking import forking
 
+IN_MEMORY = "/dev/shm"
+
 
 def pytest_addoption(parser):
     parser.addoption("--fail-on-skip", action="store_true", help="count a skipped test as failed")
+
+
+def pytest_configure():
+    # Databases are much faster there, and no test cuts the power. Containers have little room.
+    roomy = os.access(IN_MEMORY, os.W_OK) and shutil.disk_usage(IN_MEMORY).free > 4 * 2**30
+    if roomy and "TMPDIR" not in os.environ:
+        tempfile.tempdir = os.environ["TMPDIR"] = IN_MEMORY
 
 
 def pytest_collection_modifyitems(items):

@@ -15,13 +15,15 @@ class Databases:
         self._cluster = cluster
         self._numbers = itertools.count(1)
         self._psql = subprocess.Popen(
-            [cluster.programs / "psql", "-X", cluster.url],
+            [cluster.programs / "psql", "-X", cluster.url_of("template1")],
             env=cluster.environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
         )
+        # That first connection leaves a cache of the catalog in the template, for every copy.
+        self._send(f"\\connect {cluster.url}")
         # PostgreSQL 14 always copies files. Later versions write every page to the log by default.
         version = int(cluster.query("SHOW server_version_num"))
         self._strategy = "STRATEGY FILE_COPY" if version >= 150_000 else ""
@@ -39,6 +41,9 @@ class Databases:
         self._run("DROP DATABASE", f"{name} WITH (FORCE)")
 
     def _run(self, command, rest):
-        print(f"{command} {rest};\n\\echo done", file=self._psql.stdin, flush=True)
-        answer = list(itertools.takewhile(lambda line: line != "done\n", self._psql.stdout))
-        assert answer[-1:] == [f"{command}\n"], "".join(answer)
+        answer = self._send(f"{command} {rest};")
+        assert answer.endswith(f"{command}\n"), answer
+
+    def _send(self, line):
+        print(line, "\\echo done", sep="\n", file=self._psql.stdin, flush=True)
+        return "".join(itertools.takewhile(lambda each: each != "done\n", self._psql.stdout))

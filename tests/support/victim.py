@@ -19,15 +19,20 @@ class Tasks:
 
     def __init__(self, jobs, folder):
         self._folder = folder
+        self._waiting = 0
 
         async def wait(name: str) -> int:
             self.note(name, "started")
+            self._waiting += 1
             try:
                 while not (folder / name).exists():
-                    await asyncio.sleep(0.01)
+                    # A hundred jobs that each looked as often as one would keep a core busy.
+                    await asyncio.sleep(0.005 * (1 + self._waiting))
             except asyncio.CancelledError:
                 self.note(name, "cancelled")
                 raise
+            finally:
+                self._waiting -= 1
             self.note(name, "finished")
             return os.getpid()
 
