@@ -52,6 +52,7 @@ async def _wiki(app: web.Application) -> AsyncIterator[None]:
         yield
 
 
+@web.middleware
 async def _refuse_bad_requests(request: web.Request, handler: Handler) -> web.StreamResponse:
     if request.method == "POST" and _from_another_site(request):
         return await layout.refusal(request, 403, "This form was sent from another site.")
@@ -59,10 +60,6 @@ async def _refuse_bad_requests(request: web.Request, handler: Handler) -> web.St
         return await handler(request)
     except BadTitle as error:
         return await layout.refusal(request, 400, str(error))
-
-
-# What `@web.middleware` does. aiohttp 3 needs it, and aiohttp 4 warns of the decorator.
-vars(_refuse_bad_requests)["__middleware_version__"] = 1
 
 
 def _from_another_site(request: web.Request) -> bool:

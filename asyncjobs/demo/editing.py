@@ -1,7 +1,8 @@
-"""The pages that enqueue jobs."""
+"""The editor, and the page that starts maintenance jobs."""
 
 import time
 from contextvars import ContextVar
+from difflib import unified_diff
 from html import escape
 
 from aiohttp import web
@@ -42,15 +43,19 @@ async def save(request: web.Request) -> web.Response:
     async with request.app[WIKI].write() as tables:
         page = await tables.page(title)
         revision = page.revision if page else 0
-        if form.get("revision", str(revision)) != str(revision):
-            status, problem = 409, "The page has changed meanwhile. Save again to replace it."
+        # A double click sends the same text twice, and the second has nothing left to do.
+        unchanged = page is not None and page.text == text
+        if not unchanged and form.get("revision", str(revision)) != str(revision):
+            status, body = 409, _conflict(page.text if page else "", text)
         elif len(text) > LONGEST_PAGE:
-            status, problem = 413, f"This has {len(text):,} characters; {LONGEST_PAGE:,} fit."
+            problem = f"Not saved. This has {len(text):,} characters; {LONGEST_PAGE:,} fit."
+            status, body = 413, notice(problem, "problem")
         else:
-            await tasks.save_page(tables, title, text)
+            if not unchanged:
+                await tasks.save_page(tables, title, text)
             _save_began.set(began)
             return web.Response(status=303, headers={"Location": title.url()})
-    body = notice(f"Not saved. {problem}", "problem") + await _form(request, title, text, revision)
+    body += await _form(request, title, text, revision)
     return await respond(request, title.text, body, tabs=title, status=status)
 
 
@@ -72,24 +77,46 @@ on from there.</p>
 <p>The sequence <code>nightly</code> indexes the search and then writes the sitemap,
 at 03:00 UTC.</p>
 <form method="post" action="/maintenance/nightly"><button>Run it now</button></form>"""
-    if request.query.get("enqueued") in _CHORES:
-        body = notice(f"Enqueued {request.query['enqueued']}.") + body
     return await respond(request, "Maintenance", body)
 
 
 @routes.post(f"/maintenance/{{handle:{'|'.join(_CHORES)}}}")
 async def start_chore(request: web.Request) -> web.Response:
     job = await _CHORES[request.match_info["handle"]].enqueue()
-    raise web.HTTPSeeOther(f"/maintenance?enqueued={job.task}")
+    raise web.HTTPSeeOther(f"/maintenance?job={job.id}")
+
+
+def changes(old: str, new: str) -> str:
+    """The lines that `new` removes from `old` and adds to it, with their neighbours."""
+    tags = {"-": "del", "+": "ins", " ": "span"}
+    # The first two lines would name the files.
+    lines = list(unified_diff(old.split("\n"), new.split("\n"), n=2))[2:]
+    html = "".join(
+        f"<{tag}>{escape(line[1:])}</{tag}>" for line in lines if (tag := tags.get(line[0]))
+    )
+    return f'<pre class="changes">{html}</pre>' if html else ""
+
+
+def _conflict(saved: str, yours: str) -> str:
+    problem = (
+        "Not saved: the page has changed since you began. Saving again removes the lines marked "
+        "\N{MINUS SIGN} and adds those marked +, so first copy what should stay into your text."
+    )
+    whole = f"<details><summary>The saved page</summary><pre>{escape(saved)}</pre></details>"
+    return notice(problem, "problem") + changes(saved, yours) + whole
 
 
 async def _form(request: web.Request, title: Title, text: str, revision: int) -> str:
     users = await request.app[WIKI].read.referring(title, "template")
     batch = f", and a batch for the {counted(len(users), 'page')} with this template"
+    # Without autocomplete="off", Back would put old text beside the newest revision, and saving
+    # would erase other people's edits. drafts.js restores the two together instead.
+    # With an address of its own, a failed save leaves the editor in the history and the cache.
     # A browser drops the newline after <textarea>, so one that begins the text is kept.
-    return f"""<form method="post" action="{title.url("edit")}">
-<input type="hidden" name="revision" value="{revision}">
-<textarea name="text" rows="14" aria-label="Text" autofocus>
+    return f"""<form id="editor" method="post" action="{title.url("edit")}?save" autocomplete="off">
+<p class="notice" hidden>This is your unsaved draft. <button type="reset">Discard it</button></p>
+<input name="revision" value="{revision}" hidden>
+<textarea name="text" rows="14" dir="auto" aria-label="Text" autofocus>
 {escape(text)}</textarea>
 <p class="actions"><button>Save</button>
 <span class="quiet">Enqueues one link update{batch if users else ""}.</span></p>

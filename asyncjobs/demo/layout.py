@@ -29,10 +29,11 @@ async def respond(
 <link rel="icon" href="data:,">
 <link rel="stylesheet" href="{live.UNCOUNTED}/static/wiki.css">
 <script type="module" src="{live.UNCOUNTED}/static/live.js"></script>
+<script type="module" src="{live.UNCOUNTED}/static/drafts.js"></script>
 <header>
   <a class="brand" href="/">Odd Herbal</a>
   <form action="/search" role="search">
-    <input type="search" name="q" value="{escape(request.query.get("q", ""))}"
+    <input type="search" name="q" dir="auto" value="{escape(request.query.get("q", ""))}"
       placeholder="Find or start a page" aria-label="Search">
   </form>
 </header>
@@ -41,8 +42,9 @@ async def respond(
   <small>{escape(request.app[PACE])}</small>
 </section>
 <main>
-  <h1>{escape(heading)}</h1>
+  <h1 dir="auto">{escape(heading)}</h1>
   {_tabs(request, tabs) if tabs else ""}
+  {await live.status(request.query.get("job", ""))}
   {body}
 </main>
 <footer>
@@ -70,9 +72,13 @@ def describe_pace(run_rate: float | str | None, mode: str) -> str:
     if rate == "auto":
         meaning = "jobs run whenever they are ready."
     elif float(rate.partition("/")[0]) == 0:
-        meaning = "jobs wait for another runner."
+        meaning = "this server runs no jobs. They wait for another runner."
     else:
-        meaning = "pages pay for jobs, and this counter does not. After 60 s they run unpaid."
+        jobs = "1 job" if rate == "1" else f"{rate} jobs"
+        meaning = (
+            f"each page that you open starts {jobs}, so reload to move the queue. "
+            "A job that has waited 60 s starts anyway."
+        )
     return f"{mode.capitalize()} mode, run rate {rate}: {meaning}"
 
 

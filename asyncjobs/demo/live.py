@@ -1,5 +1,6 @@
 """The parts of a page that change as jobs run. The browser asks for them again every second."""
 
+import re
 from html import escape
 from typing import Any
 from urllib.parse import urlencode
@@ -11,11 +12,13 @@ import asyncjobs
 from .markup import link
 from .tasks import apply_template, index_search, jobs, refresh_links
 from .titles import Title
-from .wiki import WIKI, Wiki
+from .wiki import MATCH_END, MATCH_START, WIKI, Wiki
 
 # Requests under the queue's prefix are not pages. Anywhere else, each poll and each style sheet
 # would earn jobs at a numeric run rate, and wait for them in sync mode.
 UNCOUNTED = "/_asyncjobs/wiki"
+LONGEST_QUERY = 200
+MOST_RESULTS = 30
 
 _LONG_JOBS: dict[asyncjobs.Task[..., Any], str] = {
     apply_template: "Applying {title}",
@@ -37,6 +40,17 @@ async def listing(wiki: Wiki, target: Title, kind: str) -> str:
     return _live(f"listing?{query}", await _listing(wiki, target, kind))
 
 
+async def results(wiki: Wiki, query: str) -> str:
+    """What a search finds."""
+    return _live(f"results?{urlencode({'q': query})}", await _results(wiki, query))
+
+
+async def status(id: str) -> str:
+    """How far the job with this id is, if there is one."""
+    html = await _status(id)
+    return _live(f"status/{id}", html, 'class="notice" role="status"') if html else ""
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -52,8 +66,23 @@ async def poll_listing(request: web.Request) -> web.Response:
     return web.json_response(await _listing(request.app[WIKI], target, kind))
 
 
-def _live(path: str, html: str) -> str:
-    return f'<div data-live="{UNCOUNTED}/{escape(path)}">{html}</div>'
+@routes.get(f"{UNCOUNTED}/results")
+async def poll_results(request: web.Request) -> web.Response:
+    query = request.query.get("q", "")[:LONGEST_QUERY]
+    return web.json_response(await _results(request.app[WIKI], query))
+
+
+@routes.get(f"{UNCOUNTED}/status/{{id}}")
+async def poll_status(request: web.Request) -> web.Response:
+    return web.json_response(await _status(request.match_info["id"]))
+
+
+async def find_job(id: str) -> asyncjobs.Job[Any] | None:
+    return await jobs.get(int(id)) if re.fullmatch(r"[0-9]{1,15}", id) else None
+
+
+def _live(path: str, html: str, attributes: str = "") -> str:
+    return f'<div data-live="{UNCOUNTED}/{escape(path)}" {attributes}>{html}</div>'
 
 
 async def _activity() -> str:
@@ -82,3 +111,25 @@ async def _listing(wiki: Wiki, target: Title, kind: str) -> str:
     titles = await wiki.read.referring(target, kind)
     items = "".join(f"<li>{link(title)}</li>" for title in titles)
     return f'<p class="quiet">{counted(len(titles), "page")}</p><ul class="columns">{items}</ul>'
+
+
+async def _results(wiki: Wiki, query: str) -> str:
+    found = await wiki.read.search(query, MOST_RESULTS)
+    items = "".join(
+        f'<li dir="auto">{link(title)}<p dir="auto">{_marked(text)}</p></li>'
+        for title, text in found
+    )
+    number = f"{'The first ' if len(found) == MOST_RESULTS else ''}{counted(len(found), 'result')}"
+    return f'<p class="quiet">{number}</p><ul class="results">{items}</ul>'
+
+
+def _marked(excerpt: str) -> str:
+    return escape(excerpt).replace(MATCH_START, "<mark>").replace(MATCH_END, "</mark>")
+
+
+async def _status(id: str) -> str:
+    job = await find_job(id)
+    if job is None:
+        return ""
+    state = {"failed": "has failed", "cancelled": "was cancelled"}.get(job.state, f"is {job.state}")
+    return f"<p>The job <code>{escape(job.task)}</code> {state}. {escape(job.error or '')}</p>"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from html import escape, unescape
 from itertools import groupby
 
-from .titles import BadTitle, Title
+from .titles import COLONS, BadTitle, Title
 
 LONGEST_PAGE = 20_000
 # What the templates of one page may add up to, however they nest.
@@ -18,12 +18,12 @@ MOST_INCLUDED_TEXT = 40_000
 _INCLUSION = re.compile(r"`[^`\n]+`|\{\{(?P<name>[^{}\n]+)\}\}")
 _INLINE = re.compile(
     r"`(?P<code>[^`\n]+)`|\*\*(?P<bold>[^][*\n]+)\*\*"
-    r"|\[\[(?P<target>[^][|\n]+)(?:\|(?P<label>[^][\n]+))?\]\]"
+    r"|\[\[(?P<target>[^][|\n]+)(?:\|(?P<label>[^][\n]+))?\]\]|\{\{(?P<name>[^{}\n]+)\}\}"
 )
 # How a line starts: the tag for a run of such lines, and the HTML for each.
 _BLOCKS = {
     "# ": ("h2", "{} "),
-    "* ": ("ul", "<li>{}</li>"),
+    "* ": ("ul", '<li dir="auto">{}</li>'),
     "> ": ("aside", "<p>{}</p>"),
     "": ("p", "{} "),
 }
@@ -31,7 +31,7 @@ _BLOCKS = {
 
 @dataclass(frozen=True)
 class Parsed:
-    """A page's text with its templates filled in, and the titles that it refers to."""
+    """A page's text with templates filled in and categories taken out, and what it refers to."""
 
     text: str
     templates: list[Title]
@@ -41,12 +41,12 @@ class Parsed:
     def html(self, existing: Container[str]) -> str:
         """Links are marked as missing unless their key is in `existing`."""
         blocks = []
-        for start, lines in groupby(self.text.splitlines(), _line_start):
+        for start, lines in groupby(map(str.strip, self.text.splitlines()), _line_start):
             if start is not None:
                 tag, each = _BLOCKS[start]
                 inner = [_inline(line.removeprefix(start), existing).strip() for line in lines]
                 if any(inner):
-                    blocks.append(f"<{tag}>{''.join(map(each.format, inner))}</{tag}>")
+                    blocks.append(f'<{tag} dir="auto">{"".join(map(each.format, inner))}</{tag}>')
         return "\n".join(blocks)
 
     def words(self) -> str:
@@ -88,15 +88,20 @@ async def parse(page: Title, text: str, read: Callable[[Title], Awaitable[str | 
                 done = match.end()
         return "".join(parts) + source[done:]
 
-    text = await expand(text, [page])
     links: list[Title] = []
     categories: list[Title] = []
-    for match in _INLINE.finditer(text):
+
+    def collect(match: re.Match[str]) -> str:
         if target := _title(match["target"]):
-            (categories if _categorises(match, target) else links).append(target)
-    if page.namespace == "Template":
-        # They are meant for the pages that include it.
-        categories = []
+            # [[Category:Ferns]] puts a page in a category, and [[:Category:Ferns]] links to it.
+            if target.namespace == "Category" and match["target"].lstrip()[0] not in COLONS:
+                categories.append(target)
+                return ""
+            links.append(target)
+        return match[0]
+
+    # Categories go before lines are read, so that one typed in front of "> " breaks nothing.
+    text = _INLINE.sub(collect, await expand(text, [page]))
     return Parsed(text, *(list(dict.fromkeys(each)) for each in (templates, links, categories)))
 
 
@@ -113,13 +118,8 @@ def _title(typed: str | None) -> Title | None:
         return None
 
 
-def _categorises(match: re.Match[str], target: Title) -> bool:
-    """[[Category:Ferns]] puts a page in a category, and [[:Category:Ferns]] only links to it."""
-    return target.namespace == "Category" and not match["target"].lstrip().startswith(":")
-
-
 def _line_start(line: str) -> str | None:
-    return next(start for start in _BLOCKS if line.startswith(start)) if line.strip() else None
+    return next(start for start in _BLOCKS if line.startswith(start)) if line else None
 
 
 def _inline(line: str, existing: Container[str]) -> str:
@@ -135,9 +135,8 @@ def _element(match: re.Match[str], existing: Container[str]) -> str:
         return f"<code>{escape(match['code'])}</code>"
     if match["bold"]:
         return f"<strong>{escape(match['bold'])}</strong>"
-    target = _title(match["target"])
-    if target is None:
-        return escape(match[0])
-    if _categorises(match, target):
-        return ""
+    try:
+        target = Title.parse(match["target"] or f"Template:{match['name']}")
+    except BadTitle as error:
+        return f'{escape(match[0])} <small class="missing">({escape(str(error))})</small>'
     return link(target, match["label"], exists=target.key in existing)

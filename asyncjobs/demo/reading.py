@@ -1,20 +1,18 @@
-"""The pages that only read."""
+"""The pages for reading and searching."""
 
 import re
-from contextlib import suppress
 from html import escape
+from urllib.parse import urlencode
 
 from aiohttp import web
 
-from . import live
+from . import live, tasks
 from .layout import notice, refusal, respond
+from .live import LONGEST_QUERY
 from .markup import link
 from .seed import MAIN_PAGE
 from .titles import BadTitle, Title
-from .wiki import MATCH_END, MATCH_START, WIKI, Page
-
-LONGEST_QUERY = 200
-MOST_RESULTS = 30
+from .wiki import WIKI, Page
 
 routes = web.RouteTableDef()
 
@@ -37,7 +35,8 @@ async def read(request: web.Request) -> web.Response:
     if page:
         parsed = await wiki.read.parse(title, page.text)
         body += f"<article>{parsed.html(await wiki.read.existing(parsed.links))}</article>"
-        body += _chips("Categories", parsed.categories) + _chips("Templates", parsed.templates)
+        label = "Puts its pages in" if title.namespace == "Template" else "Categories"
+        body += _chips(label, parsed.categories) + _chips("Templates", parsed.templates)
         if title.namespace == "Template":
             body += f"<h2>Source</h2><pre>{escape(page.text)}</pre>"
     if title.namespace == "Category":
@@ -60,24 +59,33 @@ async def what_links_here(request: web.Request) -> web.Response:
 
 @routes.get("/search")
 async def search(request: web.Request) -> web.Response:
-    tables = request.app[WIKI].read
+    wiki = request.app[WIKI]
     query = request.query.get("q", "")
     if len(query) > LONGEST_QUERY:
         return await refusal(request, 400, f"A search may have at most {LONGEST_QUERY} characters.")
-    body = ""
-    with suppress(BadTitle):
+    try:
         title = Title.parse(query)
-        if page := await tables.page(title):
-            body = f"<p>Go to the page {link(page.title)}.</p>"
-        else:
-            body = f"<p>Start the page {link(title, exists=False)}.</p>"
-    results = await tables.search(query, MOST_RESULTS)
-    items = "".join(f"<li>{link(title)}<p>{_marked(text)}</p></li>" for title, text in results)
-    number = live.counted(len(results), "result")
-    body += f"""<p class="quiet">{"The first " if len(results) == MOST_RESULTS else ""}{number}.
-Edits are indexed every night, or <a href="/maintenance">when you ask</a>.</p>
-<ul class="results">{items}</ul>"""
+    except BadTitle as error:
+        body = f"<p>No page can have this name. {escape(str(error))}</p>" if query.strip() else ""
+    else:
+        page = await wiki.read.page(title)
+        action = (
+            f"Go to the page {link(page.title)}"
+            if page
+            else f"Start the page {link(title, exists=False)}"
+        )
+        body = f"<p>{action}.</p>"
+    body += await live.results(wiki, query)
+    body += f"""<form class="actions" method="post" action="/search?{urlencode({"q": query})}">
+<button>Index now</button><span class="quiet">Otherwise edits are indexed at 03:00 UTC.</span>
+</form>"""
     return await respond(request, "Search", body)
+
+
+@routes.post("/search")
+async def index_now(request: web.Request) -> web.Response:
+    job = await tasks.index_search.enqueue()
+    raise web.HTTPSeeOther(request.rel_url.update_query(job=job.id))
 
 
 @routes.get("/sitemap.xml")
@@ -90,7 +98,3 @@ async def sitemap(request: web.Request) -> web.Response:
 def _chips(label: str, titles: list[Title]) -> str:
     links = "".join(link(title, title.name) for title in titles)
     return f'<p class="chips"><span>{label}</span>{links}</p>' if links else ""
-
-
-def _marked(excerpt: str) -> str:
-    return escape(excerpt).replace(MATCH_START, "<mark>").replace(MATCH_END, "</mark>")

@@ -54,7 +54,7 @@ async def refresh_links() -> None:
     await _for_every_page(Tables.store_links, PARSER_PAUSE)
 
 
-@jobs.task
+@jobs.task(unique=True)
 async def index_search() -> None:
     """Make the present text of every page searchable."""
     await _for_every_page(Tables.store_words, 0)

@@ -7,6 +7,8 @@ from urllib.parse import quote
 
 LONGEST_TITLE = 120
 NAMESPACES = ("Category", "Template")
+# The plain colon and its wide, small and vertical forms, which Unicode counts as the same.
+COLONS = ":\uff1a\ufe55\ufe13"
 
 
 class BadTitle(ValueError):
@@ -23,28 +25,36 @@ class Title:
     @classmethod
     def parse(cls, typed: str) -> "Title":
         text = " ".join(unicodedata.normalize("NFC", typed).replace("_", " ").split())
-        prefix, colon, name = (part.strip() for part in text.lstrip(": ").partition(":"))
-        if colon and prefix.capitalize() in NAMESPACES:
-            text = f"{prefix.capitalize()}:{name}"
-        else:
-            text = name = text.lstrip(": ")
+        text = name = text.lstrip(f"{COLONS} ")
+        prefix, *rest = _split(text)
+        if rest and (namespace := _folded(prefix).capitalize()) in NAMESPACES:
+            text, name = f"{namespace}:{rest[0]}", rest[0]
         # Browsers take "." and ".." in an address for folders.
         if not name.strip("."):
             raise BadTitle("A title needs a name, such as Amber fern.")
         if len(text) > LONGEST_TITLE:
             raise BadTitle(f"A title may have at most {LONGEST_TITLE} characters.")
-        if re.search(r"[][{}|\x00-\x1f\x7f-\x9f\ud800-\udfff]", text):
-            raise BadTitle("A title may not contain [ ] { } | or control characters.")
-        return cls(unicodedata.normalize("NFKC", text).casefold(), text)
+        if found := re.search(r"[][{}|\x00-\x1f\x7f-\x9f\ud800-\udfff]", text):
+            character = f"“{found[0]}”" if found[0].isprintable() else "a control character"
+            raise BadTitle(f"A title may not contain {character}.")
+        return cls(_folded(text), text)
 
     @property
     def namespace(self) -> str:
         """`Category`, `Template`, or nothing for an ordinary page."""
-        return next((each for each in NAMESPACES if self.text.startswith(f"{each}:")), "")
+        return next((each for each in NAMESPACES if self.key.startswith(f"{each.lower()}:")), "")
 
     @property
     def name(self) -> str:
-        return self.text.removeprefix(f"{self.namespace}:")
+        return _split(self.text)[-1] if self.namespace else self.text
 
     def url(self, view: str = "wiki") -> str:
         return f"/{view}/{quote(self.text.replace(' ', '_'), safe=':')}"
+
+
+def _split(text: str) -> list[str]:
+    return re.split(f" ?[{COLONS}] ?", text, maxsplit=1)
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import unicodedata
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -16,6 +17,11 @@ from .titles import Title
 
 # Around the words that matched, in an excerpt.
 MATCH_START, MATCH_END = "\x02", "\x03"
+# Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean, whose words no space sets apart.
+_UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u9fff\uac00-\ud7af\U00020000-\U0003ffff]"
+)
+_WORD_BREAK = "\x01"
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS wiki_pages (
@@ -82,16 +88,17 @@ class Tables:
     async def search(self, query: str, limit: int) -> list[tuple[Title, str]]:
         """The best matches, each with an excerpt."""
         # Quoted, so that nothing which is typed is taken for the syntax of FTS5.
-        terms = " ".join(f'"{word}"*' for word in re.findall(r'[^\s"\x00]+', query))
+        terms = " ".join(f'"{word}"*' for word in re.findall(r'[^\s"\x00]+', _searchable(query)))
         rows = await self._run(
-            """SELECT title, snippet(wiki_search, 1, ?, ?, '…', 24) FROM wiki_search
+            """SELECT key, page.title, snippet(wiki_search, 1, ?, ?, '…', 24)
+            FROM wiki_search JOIN wiki_pages AS page ON id = wiki_search.rowid
             WHERE wiki_search MATCH ? ORDER BY bm25(wiki_search, 10) LIMIT ?""",
             MATCH_START,
             MATCH_END,
             terms or '""',
             limit,
         )
-        return [(Title.parse(title), excerpt) for title, excerpt in rows]
+        return [(Title(key, title), text.replace(_WORD_BREAK, "")) for key, title, text in rows]
 
     async def sitemap(self) -> str:
         return str((await self._run("SELECT xml FROM wiki_sitemap"))[0][0])
@@ -109,6 +116,9 @@ class Tables:
     async def store_links(self, page: Page) -> None:
         parsed = await self.parse(page.title, page.text)
         kinds = {"link": parsed.links, "template": parsed.templates, "category": parsed.categories}
+        if page.title.namespace == "Template":
+            # They are meant for the pages that include it.
+            del kinds["category"]
         await self._run("DELETE FROM wiki_links WHERE page = ?", page.id)
         await self.connection.executemany(
             "INSERT INTO wiki_links VALUES (?, ?, ?)",
@@ -118,7 +128,7 @@ class Tables:
     async def store_words(self, page: Page) -> None:
         words = (await self.parse(page.title, page.text)).words()
         sql = "REPLACE INTO wiki_search (rowid, title, words) VALUES (?, ?, ?)"
-        await self._run(sql, page.id, page.title.text, words)
+        await self._run(sql, page.id, _searchable(page.title.text), _searchable(words))
 
     async def store_sitemap(self) -> None:
         """Its addresses are paths, since only a request knows the wiki's host."""
@@ -135,6 +145,11 @@ class Tables:
 
     async def _run(self, sql: str, *values: object) -> list[Any]:
         return list(await self.connection.execute_fetchall(sql, values))
+
+
+def _searchable(text: str) -> str:
+    """Each character of an unspaced script becomes a word, so a query finds it as a phrase."""
+    return _UNSPACED.sub(rf"{_WORD_BREAK}\g<0>{_WORD_BREAK}", unicodedata.normalize("NFKC", text))
 
 
 class Wiki:

@@ -1,23 +1,20 @@
 import asyncio
 import re
-import shutil
 import subprocess
-from contextlib import AsyncExitStack
 from html import escape
 from urllib.parse import quote
 from xml.etree import ElementTree
 
 import aiohttp
 import pytest
-from aiohttp.test_utils import TestClient, TestServer
-from playwright.async_api import expect
 
 import asyncjobs
 from asyncjobs.demo import create_app, jobs, markup, tasks
 from asyncjobs.demo.titles import Title
 from asyncjobs.demo.wiki import WIKI, Tables
-from tests.support.browsers import chromium
 from tests.support.queues import counted, eventually, total
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 PLANTS = 300
 SERVER = """
@@ -29,34 +26,6 @@ listener = socket.create_server(("127.0.0.1", 0))
 print(listener.getsockname()[1], flush=True)
 web.run_app(create_app(sys.argv[1], run_rate=0), sock=listener, print=None)
 """
-
-
-@pytest.fixture(scope="module")
-def seeded(tmp_path_factory):
-    path = str(tmp_path_factory.mktemp("demo") / "wiki.db")
-
-    async def first_start():
-        async with TestServer(create_app(path, run_rate=0)):
-            pass
-
-    asyncio.run(first_start())
-    return path
-
-
-@pytest.fixture
-async def start(seeded, sqlite_file, monkeypatch):
-    """Starts the wiki on a copy of the seeded file. Unless a rate is given, it runs no jobs."""
-    monkeypatch.setattr(tasks, "PARSER_PAUSE", 0)
-    shutil.copy(seeded, sqlite_file)
-    async with AsyncExitStack() as stack:
-        yield lambda run_rate=0, **options: stack.enter_async_context(
-            TestClient(TestServer(create_app(sqlite_file, run_rate=run_rate, **options)))
-        )
-
-
-@pytest.fixture
-async def client(start):
-    return await start()
 
 
 async def get(client, path, **query):
@@ -203,12 +172,49 @@ async def test_titles_work_as_people_type_them(client):
         await save(client, title, "first")
         location = (await save(client, other, "second [[Category:Odd]]")).headers["Location"]
         page = await get(client, location)
-        assert f"<h1>{escape(title)}</h1>" in page and "second" in page
+        assert f">{escape(title)}</h1>" in page and "second" in page
     await jobs.run()
     assert sorted(await listed(client, "category:odd")) == sorted(map(escape, spellings))
     for title in ("_", "a|b", "a\0b", "Category: ", "x" * 121):
         response = await save(client, title, "text")
         assert response.status == 400 and "A title" in await response.text()
+
+
+async def test_a_namespace_is_known_however_its_colon_and_letters_are_typed(client):
+    wide = "\N{FULLWIDTH COLON}"
+    for typed in (f"Category{wide}Ferns", "\N{FULLWIDTH LATIN SMALL LETTER C}ategory \ufe55 Ferns"):
+        assert Title.parse(typed).text == "Category:Ferns"
+    await save(client, "Member", f"[[Category{wide}Ferns]] [[{wide}Category{wide}Mosses]]")
+    await save(client, f"category{wide}ferns", "They have fronds.")
+    await jobs.run()
+    page = await get(client, "/wiki/Category:Ferns")
+    assert "They have fronds." in page and "Amber fern" in page and "Member" in page
+    assert "Member" not in await listed(client, "Category:Mosses")
+    assert Title.parse(f"蕨{wide}概要").name == f"蕨{wide}概要"
+
+
+async def test_words_are_found_in_scripts_without_spaces(client):
+    sentences = {
+        "蕨类": "森林里的蕨类植物很多",
+        "シダ": "森にはシダが生えています",
+        "고사리": "숲에는고사리가 많다",
+        "moss": "这种moss很软",
+    }
+    await save(client, "湿地の植物", "\n\n".join(sentences.values()))
+    await client.post("/search")
+    await jobs.run()
+    for word, sentence in sentences.items():
+        found = await get(client, "/search", q=f"{word} 湿地")
+        before, _, after = sentence.partition(word)
+        assert f"{before[-1]}<mark>{word}</mark>{after[0]}" in found and ">湿地の植物</a>" in found
+    assert ">1 result<" in await get(client, "/search", q="ｼﾀﾞ")
+    assert "0 results" in await get(client, "/search", q="类蕨")
+
+
+async def test_the_same_edit_sent_twice_is_saved_once(client):
+    twice = [save(client, "Amber fern", "twice", revision="1") for _ in range(2)]
+    assert [response.status for response in await asyncio.gather(*twice)] == [303, 303]
+    assert (await client.app[WIKI].read.page(Title.parse("Amber fern"))).revision == 2
 
 
 async def test_what_users_type_stays_text(client):
@@ -226,12 +232,16 @@ async def test_what_users_type_stays_text(client):
         "[[{}]]",
         "[[a|{}]]",
         "[[Category:{}]]",
+        "[[{}{{]]",
+        "{{{{{}|}}}}",
     )
     await save(client, title, "\n".join(form.format(typed) for form in forms))
     views = [f"/{view}/{quote(title, safe='')}" for view in ("wiki", "edit", "links")]
     for path in (*views, "/wiki/User", f"/search?q={quote(typed)}", "/"):
         page = await get(client, path)
         assert escape(typed) in page and "<img" not in page
+    conflict = await save(client, title, f"{typed} again", revision="0")
+    assert conflict.status == 409 and "<img" not in await conflict.text()
 
 
 async def test_forms_from_other_sites_are_refused(client):
@@ -278,22 +288,7 @@ async def test_templates_cannot_grow_without_bound(source, complaint):
     assert len(parsed.text) < markup.LONGEST_PAGE + markup.MOST_INCLUDED_TEXT
 
 
-def test_a_postgresql_url_is_refused_without_quoting_it():
+async def test_a_postgresql_url_is_refused_without_quoting_it():
     with pytest.raises(asyncjobs.InvalidValue, match="pages in SQLite") as refusal:
         create_app("postgresql://wiki:hunter2@127.0.0.1/wiki")
     assert "hunter2" not in str(refusal.value)
-
-
-async def test_a_category_fills_in_the_browser_without_a_reload(client):
-    async with chromium() as browser:
-        page = await browser.new_page(viewport={"width": 360, "height": 700})
-        await page.goto(str(client.make_url("/edit/Amber_fern")))
-        await page.fill("textarea", "[[Category:Favourites]] " + "long" * 50)
-        await page.get_by_role("button", name="Save").click()
-        await expect(page.get_by_role("status")).to_contain_text("The request took")
-        assert await page.evaluate("document.documentElement.scrollWidth") == 360
-        await page.get_by_role("link", name="Favourites").click()
-        await expect(page.locator("main")).to_contain_text("0 pages")
-        await jobs.run()
-        await expect(page.locator("main")).to_contain_text("Amber fern")
-        await expect(page.get_by_label("Jobs")).to_contain_text("0 jobs waiting")

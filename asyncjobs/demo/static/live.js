@@ -1,12 +1,12 @@
 // Keeps each element with a data-live address up to date. The server escapes what it sends.
 async function follow(element) {
-  let shown = element.innerHTML;
+  const fresh = document.createElement("template");
   for (;;) {
     await new Promise((resolve) => setTimeout(resolve, 1000));
     if (document.hidden) continue;
     try {
-      const html = await (await fetch(element.dataset.live)).json();
-      if (html !== shown) element.innerHTML = shown = html;
+      fresh.innerHTML = await (await fetch(element.dataset.live)).json();
+      update(element, fresh.content);
       element.classList.remove("offline");
     } catch {
       element.classList.add("offline");
@@ -14,7 +14,18 @@ async function follow(element) {
   }
 }
 
-document.querySelectorAll("[data-live]").forEach(follow);
+// What has not changed stays in place, and so keeps the keyboard's focus.
+function update(shown, fresh) {
+  const key = (child) => child.id || (child.matches("ul") ? "ul" : child.outerHTML);
+  const wanted = new Map([...fresh.children].map((child) => [key(child), child]));
+  for (const child of [...shown.children]) if (!wanted.has(key(child))) child.remove();
+  const kept = new Map([...shown.children].map((child) => [key(child), child]));
+  let next = shown.firstElementChild;
+  for (const [name, child] of wanted) {
+    if (name === "ul" && kept.has(name)) update(kept.get(name), child);
+    if (kept.get(name) === next) next = next.nextElementSibling;
+    else shown.insertBefore(kept.get(name) ?? child, next);
+  }
+}
 
-// A reload must not announce the last save again.
-if (/^\?(took|enqueued)=/.test(location.search)) history.replaceState(null, "", location.pathname);
+document.querySelectorAll("[data-live]").forEach(follow);
