@@ -188,8 +188,8 @@ def _runner_problems(alive: Sequence[RunnerInfo]) -> Iterator[Finding]:
             "blocking",
             f"{handle} held an app's event loop for {seconds:g} s within the last minute, and no "
             "page was served meanwhile.",
-            "Make it a plain def, which runs in a thread. For heavy computing, give it "
-            f"manual=True and run {_run_command(handle)}.",
+            "Make it a plain def, which runs in a thread. For heavy computing, also give it "
+            "process=True.",
             handle,
         )
 
@@ -265,9 +265,10 @@ def _long_waits(waits: Sequence[_Wait], status: Status) -> Iterator[Finding]:
         yield Finding(
             "backlog",
             f"The runners are not keeping up{_busiest_task(status)}. {_waiting(others)} Jobs of "
-            "a plain def also wait for a free thread, and unique jobs for their running twin.",
+            "a plain def also wait for a free thread or process, and unique jobs for their "
+            "running twin.",
             "Add a runner with `asyncjobs run --wait`, or for plain def tasks raise "
-            "JobQueue(threads=...).",
+            "JobQueue(threads=...) or processes=.",
         )
 
 
