@@ -1,7 +1,7 @@
 """`JobQueue`: it owns the tasks, and is the front for everything else."""
 
 import builtins
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,7 @@ from ..core import options, reenable
 from ..core.errors import InvalidValue
 from ..core.model import CANCELLED, DELAYED, DONE, FAILED, QUEUED, RUNNING, JobFilter
 from ..core.options import Duration
+from ..engine import from_thread
 from ..engine.calls import UsingOptions
 from ..engine.definition import Definition, TaskOptions, define
 from ..engine.engine import Engine
@@ -106,6 +107,14 @@ class JobQueue:
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.engine.release(self.engine.current())
+
+    def blocking(self, awaitable: Awaitable[R]) -> R:
+        """From a thread or a script, the result of an async call: `jobs.blocking(jobs.get(7))`.
+
+        It goes through the open queue, or else through one that is kept open in the background.
+        Raises what the call does, and `UsageError` on an event loop's thread.
+        """
+        return from_thread.result_of(self.engine, awaitable)
 
     @overload
     def task(  # type: ignore[overload-overlap]

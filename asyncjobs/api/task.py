@@ -7,7 +7,7 @@ from collections.abc import Coroutine, Iterable, Mapping
 from datetime import tzinfo
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, cast
 
-from ..core.errors import InvalidType, InvalidValue, NotStorable, UsageError
+from ..core.errors import InvalidType, InvalidValue, NotStorable
 from ..core.options import Duration
 from ..engine import from_thread
 from ..engine.calls import (
@@ -87,18 +87,21 @@ class Task(Generic[P, R]):
         return Job(session, row)
 
     def enqueue_sync(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
-        """`enqueue` for threads and scripts: through the open queue, or opening it for the call.
+        """`enqueue` for threads and scripts, as through `jobs.blocking`.
 
         Raises what `enqueue` does, and `UsageError` on an event loop's thread.
         """
-        if self._options.connection is not None:
-            raise UsageError("connection= belongs to an event loop: use `await enqueue(...)` there")
+        from_thread.refuse_on_a_loop("enqueue_sync", "await task.enqueue(...)")
         arguments = self.definition.signature.encode_call(args, kwargs)
-        # Read here, since the job is stored on the loop's thread, which has other thread-locals.
         metadata = current_metadata(self._engine.settings)
-        return from_thread.call(
-            self._engine, lambda session: self._store(session, (arguments,), metadata)
-        )[0]
+        if self._options.connection is None:
+            return from_thread.call(
+                self._engine, lambda session: self._store(session, (arguments,), metadata)
+            )[0]
+        with from_thread.ready_session(self._engine) as session:
+            call = new_job(session.catalog, self.definition, arguments, self._options, metadata)
+            [row] = session.enqueuer.enqueue_blocking((call,), self._options.connection)
+        return Job(session, row)
 
     async def enqueue_many(self, calls: Iterable[Mapping[str, Any]]) -> list[Job[R]]:
         """Store one job for each dict of arguments, all or nothing.

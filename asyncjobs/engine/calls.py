@@ -14,6 +14,7 @@ from ..core.errors import InvalidType, InvalidValue
 from ..core.model import DEFAULT_DEADLINE, NewJob, from_datetime, micros
 from ..core.options import Duration
 from ..core.standard import standard
+from ..runtime.blocked import now_on_callers_thread
 from .catalog import Catalog
 from .definition import Definition, check_priority
 from .settings import Settings
@@ -137,7 +138,7 @@ def bare_job(catalog: Catalog, definition: Definition, metadata: str | None = No
 def current_metadata(settings: Settings) -> str | None:
     """What the queue's `metadata()` says in the caller's context, ready to store."""
     source = settings.metadata
-    found = None if source is None else source()
+    found = None if source is None else now_on_callers_thread(source)
     if found is None:
         return None
     if not isinstance(found, Mapping) or not all(

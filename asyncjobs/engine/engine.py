@@ -2,18 +2,21 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import ClassVar
 from weakref import WeakSet
 
 from ..core.errors import InvalidValue, UsageError
 from ..runtime import forks
 from ..store import Database, check_database
+from .background import Background
 from .definition import Definition
+from .host import Host
 from .places import Place, modules_being_run
 from .session import Session
 from .settings import Settings
+from .stand_in import StandIn
 
 
 class Engine:
@@ -33,6 +36,10 @@ class Engine:
         self._session: Session | None = None
         self._users: Counter[Session] = Counter()
         self.may_create = True
+        # For blocking code, while there is no open session.
+        self.background = Background(self._opened_in_background)
+        self._in_background: dict[asyncio.AbstractEventLoop, Session] = {}
+        self.stand_in: StandIn | None = None
 
     @property
     def database(self) -> Database | None:
@@ -51,7 +58,9 @@ class Engine:
             raise UsageError(
                 "jobs.database cannot change while the queue is open: assign it earlier"
             )
-        self._database = database
+        if database != self._database:
+            self._database = database
+            self.background.close()
 
     def require_existing(self) -> None:
         """From now on, opening never creates or migrates a database."""
@@ -82,18 +91,20 @@ class Engine:
 
     def current(self) -> Session:
         """The open session, which must belong to the running loop."""
-        session = self._session
+        session, loop = self._session, asyncio.get_running_loop()
+        if session is not None and session.loop is loop:
+            return session
+        if loop in self._in_background:
+            return self._in_background[loop]
         if session is None:
             raise UsageError(
                 "the queue is not open: call asyncjobs.setup(app, jobs) in an aiohttp app, wrap an "
                 "ASGI app in asyncjobs.asgi.JobsMiddleware, or use `async with jobs:`"
             )
-        if session.loop is not asyncio.get_running_loop():
-            raise UsageError(
-                "the queue is open on another event loop: use enqueue_sync from other threads, "
-                "or give this loop a JobQueue of its own"
-            )
-        return session
+        raise UsageError(
+            "the queue is open on another event loop: use enqueue_sync or jobs.blocking from "
+            "other threads, or give this loop a JobQueue of its own"
+        )
 
     async def opened(self) -> Session:
         """The open session, with every task registered."""
@@ -113,8 +124,9 @@ class Engine:
 
     def acquire_lazily(self) -> Session:
         """The same, but the database is opened only when it is first used."""
-        if self._session is None:
-            self._session = self.new_session(self._database)
+        if self._session is None and asyncio.get_running_loop() not in self._in_background:
+            self._session = self._new_session()
+            self.background.close()
         session = self.current()
         self._users[session] += 1
         forks.protected.add(session)
@@ -132,30 +144,48 @@ class Engine:
     def is_open(self, session: Session) -> bool:
         return session in self._users
 
-    def new_session(self, database: Database | None) -> Session:
-        """A session that nobody shares. The caller closes it."""
+    @contextmanager
+    def swapped(self, database: Database) -> Iterator[StandIn]:
+        """Within the block the queue opens on another database, and apps start no runner."""
+        usual, outer, stand_in = self._session, self.stand_in, StandIn(database)
+        if usual is not None:
+            stand_in.host.attach(usual.host.app, usual.host.context)
+        self.stand_in, self._session = stand_in, None
+        self.background.close()
+        try:
+            with stand_in.host.runners_suppressed():
+                yield stand_in
+        finally:
+            self.stand_in = outer
+            self._session = usual if usual is not None and self.is_open(usual) else None
+            self.background.close()
+
+    def _new_session(self) -> Session:
+        stand_in = self.stand_in
+        database = self._database if stand_in is None else stand_in.database
         if database is None:
             raise UsageError(
                 'the queue has no database: write JobQueue("jobs.db"), or assign jobs.database '
                 "before opening it; if a factory assigns it, give --app that factory"
             )
-        return Session(
-            database, self.settings, self.definitions, self.opened, create=self.may_create
+        host = Host() if stand_in is None else stand_in.host
+        session = Session(
+            database, self.settings, self.definitions, self.opened, host, create=self.may_create
         )
+        if stand_in is not None:
+            session.store.advance_clock(stand_in.clock_offset)
+        return session
 
     @asynccontextmanager
-    async def swapped(self, database: Database) -> AsyncIterator[Session]:
-        """Use another database for the block, in which apps start no runner."""
-        usual, session = self._session, self.new_session(database)
-        if usual is not None:
-            session.host.attach(usual.host.app, usual.host.context)
-        self._session = session
+    async def _opened_in_background(self) -> AsyncIterator[Session]:
+        # Apart from the open session, so that an app can still open the queue on its own loop.
+        loop = asyncio.get_running_loop()
+        self._in_background[loop] = self._new_session()
         try:
-            with session.host.runners_suppressed():
-                await self.acquire()
-                try:
-                    yield session
-                finally:
-                    await self.release(session)
+            session = await self.acquire()
+            try:
+                yield session
+            finally:
+                await self.release(session)
         finally:
-            self._session = usual if usual is not None and self.is_open(usual) else None
+            del self._in_background[loop]

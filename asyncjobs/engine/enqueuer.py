@@ -26,7 +26,15 @@ class Enqueuer:
             jobs = await self._store.enqueue(calls)
         else:
             jobs = await self._store.write_on(connection, partial(enqueueing.enqueue, calls=calls))
+        self._announce(jobs)
+        return jobs
+
+    def enqueue_blocking(self, calls: Sequence[NewJob], connection: object) -> list[JobRow]:
+        """In the transaction of a synchronous connection, on that connection's thread."""
+        work = partial(enqueueing.enqueue, calls=calls)
+        return self._store.write_on_blocking(connection, work, self._announce)
+
+    def _announce(self, jobs: list[JobRow]) -> None:
         self.count += len(jobs)
         if self._jobs_ready and not self._holds.hold([job.id for job in jobs]):
             self._jobs_ready.notify(0)
-        return jobs

@@ -7,6 +7,7 @@ from contextvars import Context
 
 from ..runtime.listeners import Listeners
 from ..store import Database, new_store
+from ..store.location import as_text
 from .catalog import Catalog
 from .definition import Definition
 from .enqueuer import Enqueuer
@@ -28,6 +29,7 @@ class Session:
         settings: Settings,
         definitions: Mapping[str, Definition],
         latest: Callable[[], Awaitable["Session"]],
+        host: Host,
         *,
         create: bool,
     ) -> None:
@@ -35,6 +37,8 @@ class Session:
         self.loop = asyncio.get_running_loop()
         self.pid = os.getpid()
         self.latest = latest
+        # With its password, as a child process needs it. Messages use the store's name.
+        self.database = as_text(database)
         # Told when jobs may have become claimable here, with how many a page has just let go.
         self.jobs_ready: Listeners[[int]] = Listeners()
         self.store = new_store(database, settings.durability)
@@ -42,7 +46,7 @@ class Session:
         self.results = Results(self.store)
         self.holds = Holds(self.jobs_ready.notify)
         self.enqueuer = Enqueuer(self.store, self.holds, self.jobs_ready)
-        self.host = Host()
+        self.host = host
         self._create = create
         self._opening: asyncio.Task[None] | None = None
         self._is_open = False

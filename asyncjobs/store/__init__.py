@@ -1,13 +1,11 @@
 """Where jobs are kept. Only this package knows SQL."""
 
 import importlib.util
-import os
 
 from ..core.errors import StoreError
 from .base import Store
+from .location import Database as Database
 from .location import file_of_url, parse
-
-Database = str | os.PathLike[str]
 
 
 def check_database(database: object) -> None:
@@ -27,11 +25,15 @@ def new_store(database: Database, durability: str) -> Store:
         from .sqlite import SqliteStore
 
         return SqliteStore(location if scheme == "file" else file_of_url(location), durability)
+    require_asyncpg()
+    from .postgres import PostgresStore
+
+    return PostgresStore(location, durability)
+
+
+def require_asyncpg() -> None:
     if importlib.util.find_spec("asyncpg") is None:
         raise StoreError(
             "PostgreSQL needs asyncpg, which is not installed. In a checkout of asyncjobs run "
             "`pip install '.[postgres]'`, or just `pip install asyncpg`."
         )
-    from .postgres import PostgresStore
-
-    return PostgresStore(location, durability)

@@ -1,14 +1,18 @@
 """What a database must provide to be a store: transactions, a clock, changes and liveness."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Concatenate, NamedTuple, ParamSpec
 
 from ..core.model import JobRow, NewJob, RunnerRow
+from ..runtime.blocked import on_callers_thread
 from ..runtime.current import in_job
 from ..runtime.gil import GilYielder
 from ..runtime.listeners import Listeners
+from .borrowing import is_blocking
 from .group_commit.writer import Writer
 from .retrying import retry_inside_job
 from .sql import Operation, T, Transaction, Work
@@ -42,6 +46,7 @@ class Store(ABC):
     format_found: int | None
 
     def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
         # Called after each commit of this process.
         self.on_commit: Listeners[[]] = Listeners()
         self._gil_yielder = GilYielder()
@@ -84,6 +89,40 @@ class Store(ABC):
             return retry_inside_job(partial(self.writer.enqueue, calls))
         return self.writer.enqueue(calls)
 
+    async def write_on(self, connection: object, work: Work[T]) -> T:
+        """Run `work`, whole or not at all, inside the transaction of the app's own connection.
+
+        If this raises or is cancelled, the connection is in a transaction only if it was before.
+        A synchronous connection is used on the thread that waits for this call in `jobs.blocking`.
+        If none does, it blocks the loop, as the app's own statements on it do.
+        """
+        if is_blocking(connection):
+            result = await on_callers_thread(partial(self._write_on_blocking, connection, work))
+        else:
+            result = await self._write_on(connection, work)
+        self._after_borrowed_write()
+        return result
+
+    def write_on_blocking(self, connection: object, work: Work[T], then: Callable[[T], None]) -> T:
+        """`write_on` for a synchronous connection, on its own thread. The loop later calls `then`.
+
+        It never waits for the loop, since the connection may hold a lock that others wait for.
+        """
+        result = self._write_on_blocking(connection, work)
+
+        def follow_up() -> None:
+            self._after_borrowed_write()
+            then(result)
+
+        # A loop that has closed meanwhile has no runner to tell.
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(follow_up)
+        return result
+
+    def is_gone(self) -> bool:
+        """Whether the database was deleted or replaced, so that only a new store can use it."""
+        return False
+
     def advance_clock(self, microseconds: int) -> None:
         self.clock_offset += microseconds
 
@@ -102,13 +141,6 @@ class Store(ABC):
     @abstractmethod
     def clock(self) -> int:
         """The store's time, as well as it is known without asking."""
-
-    @abstractmethod
-    async def write_on(self, connection: object, work: Work[T]) -> T:
-        """Run `work`, whole or not at all, inside the transaction of the app's own connection.
-
-        If this raises or is cancelled, the connection is in a transaction only if it was before.
-        """
 
     @abstractmethod
     def listen_for_changes(self) -> None:
@@ -138,6 +170,18 @@ class Store(ABC):
 
         `silences` say how long ago the event loop of each one reported.
         """
+
+    @abstractmethod
+    async def _write_on(self, connection: object, work: Work[T]) -> T:
+        """`write_on` for an async connection."""
+
+    @abstractmethod
+    def _write_on_blocking(self, connection: object, work: Work[T]) -> T:
+        """`write_on` for a synchronous connection. Any thread may call this."""
+
+    @abstractmethod
+    def _after_borrowed_write(self) -> None:
+        """Called on the loop when the app has a write of ours that it may commit."""
 
     @abstractmethod
     async def _read(self, work: Work[T]) -> T:

@@ -1,16 +1,28 @@
-"""Reading the `database` option: a file name, a SQLite URL or a PostgreSQL URL."""
+"""Reading the `database` option: a file name, a SQLite URL, or a PostgreSQL URL or keywords."""
 
 import os
 import re
-from urllib.parse import parse_qsl, unquote, urlsplit
+from typing import Any, Protocol
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from ..core.errors import InvalidType, InvalidValue, StoreError, did_you_mean
+from ..core.hidden import Secret, revealed
 from ..core.options import expected
+from .borrowing import is_a
 
 _URL = re.compile(r"([a-z][a-z0-9]*)(?:\+[a-z0-9_]+)?:/+", re.IGNORECASE)
-# libpq's keywords, or a URL that lacks a part. As a file name, its password would be shown.
-_NO_FILE_NAME = re.compile(r"\b(dbname|password|host)\s*=|^(?![/.~]).*:.*@|^postgres(ql)?:")
-_SCHEMES = ("postgresql", "postgres", "sqlite")
+# As a provider's page or a file of variables has it: in quotes, or after `psql` or `jdbc:`.
+_PASTED = re.compile(r"""(?:psql\s+)?(['"]?)(?:jdbc:)?(\w[\w+]*://.*|\w+\s*=.*)\1""", re.DOTALL)
+_KEYWORD = re.compile(
+    r"\s*(\w+)\s*=\s*(?:'((?:\\.|[^\\'])*)'|((?:\\.|[^\\\s'])(?:\\.|[^\\\s])*|$))"
+)
+_LIBPQ_KEYWORDS = {"host", "hostaddr", "dbname", "user", "service"}
+# Some other connection string, or a URL that lacks a part. As a file name, its password would show.
+_NO_FILE_NAME = re.compile(
+    r"(?i:\b(dbname|password|host|server)\s*=)|^(?![/.~]).*:.*@|^postgres(ql)?:"
+)
+# The later ones are those of Django's and Tortoise's database URLs.
+_SCHEMES = ("postgresql", "postgres", "sqlite", "psql", "pgsql", "postgis", "asyncpg", "psycopg")
 _QUERY = re.compile(r"\?(?=[\w&]|$)")
 # What a SQLite URL may say without changing which file it names or how that is written: the
 # settings of the app's own connections, with any value, and these.
@@ -28,14 +40,49 @@ _USUAL_OPTIONS = (("mode", "rwc"),)
 _TRUE = ("true", "1", "yes", "on")
 
 
+class SqlAlchemyUrl(Protocol):
+    """SQLAlchemy's `URL`."""
+
+    def render_as_string(self, hide_password: bool) -> str: ...
+
+
+class PydanticUrl(Protocol):
+    """pydantic's `PostgresDsn`, and its other URL types."""
+
+    def unicode_string(self) -> str: ...
+
+
+Database = str | os.PathLike[str] | SqlAlchemyUrl | PydanticUrl | Secret
+
+
+def as_text(database: object) -> str:
+    """What the object says, with its password. Raises `InvalidType`."""
+    value: Any = revealed(database)
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    elif is_a(value, "sqlalchemy.engine.URL"):
+        start, mark, query = value.render_as_string(hide_password=False).partition("?")
+        value = start + mark + query.replace("+", "%20")
+    elif hasattr(value, "unicode_string") or is_a(
+        value, "yarl.URL", "starlette.datastructures.URL"
+    ):
+        value = str(value)
+    if not isinstance(value, str):
+        hint = ": pass its .url" if hasattr(value, "url") else ""
+        raise InvalidType(
+            f"database must be a file name or a URL, not {type(value).__name__}{hint}"
+        )
+    return value
+
+
 def parse(database: object) -> tuple[str, str]:
     """The scheme, which is `file`, `sqlite` or `postgresql`, and what its store must open."""
     # No message quotes a URL, which may hold a password.
-    if isinstance(database, os.PathLike):
-        database = os.fspath(database)
-    if not isinstance(database, str):
-        raise InvalidType(f"database must be a file name or a URL, not {type(database).__name__}")
-    text = database.strip()
+    text = as_text(database).strip()
+    if pasted := _PASTED.fullmatch(text):
+        text = pasted[2]
+    if keywords := _libpq_keywords(text):
+        return "postgresql", f"postgresql://?{urlencode(keywords, quote_via=quote)}"
     url = _URL.match(text)
     if url is not None:
         scheme = url[1].lower()
@@ -48,6 +95,11 @@ def parse(database: object) -> tuple[str, str]:
         if not rest.startswith("//"):
             raise InvalidValue(f"a database URL starts with {scheme}://, with two slashes")
         if scheme != "sqlite":
+            if ":***@" in rest:
+                raise InvalidValue(
+                    "the database URL has *** for a password, as str() of a SQLAlchemy URL does: "
+                    "pass the URL object itself"
+                )
             return "postgresql", f"postgresql:{rest}"
         # As in SQLAlchemy: three slashes before a relative path, four before an absolute one.
         text = rest.removeprefix("//")
@@ -62,6 +114,17 @@ def parse(database: object) -> tuple[str, str]:
         )
     _check_file_name(text)
     return "file", text
+
+
+def _libpq_keywords(text: str) -> dict[str, str]:
+    """The options of a string such as `host=db dbname=app`, or none if it is something else."""
+    found, position = {}, 0
+    while match := _KEYWORD.match(text, position):
+        found[match[1]] = re.sub(r"\\(.)", r"\1", match[2] or match[3] or "")
+        position = match.end()
+    # .NET's `host=db;password=secret` would be one host, and its name would show the password.
+    is_libpq = position == len(text) and not re.search(r"^\w+=\S*;\s*[\w ]+=", text)
+    return found if is_libpq and found.keys() & _LIBPQ_KEYWORDS else {}
 
 
 def _check_file_name(name: str) -> None:

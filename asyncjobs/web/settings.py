@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from ..core import options
 from ..core.errors import InvalidType, InvalidValue, did_you_mean
+from ..core.hidden import Secret, revealed
 from ..core.options import Duration
 
 MODES = ("loop", "internal", "sync")
@@ -22,7 +23,7 @@ class WebOptions(TypedDict, total=False):
     mode: str
     max_wait: Duration | None
     internal_url: str | None
-    admin_token: str | None
+    admin_token: str | Secret | None
     prefix: str
 
 
@@ -58,7 +59,7 @@ def check(caller: str, given: WebOptions) -> WebSettings:
     options.refuse_unknown(caller, given, WebOptions.__annotations__)
     mode = options.choice("mode", given.get("mode", "loop"), MODES)
     prefix = _prefix(given.get("prefix", "/_asyncjobs"))
-    url = given.get("internal_url")
+    url = revealed(given.get("internal_url"))
     if url is not None and mode != "internal":
         raise InvalidValue(f'internal_url is for mode="internal", but the mode is "{mode}"')
     return WebSettings(
@@ -66,7 +67,7 @@ def check(caller: str, given: WebOptions) -> WebSettings:
         run_rate=run_rate(given.get("run_rate"), mode),
         max_wait=options.optional_seconds("max_wait", given.get("max_wait", 60)),
         target=None if url is None else _target(url, prefix),
-        admin_token=_token(given.get("admin_token")),
+        admin_token=_token(revealed(given.get("admin_token"))),
         prefix=prefix,
     )
 

@@ -5,9 +5,11 @@ import logging
 import sqlite3
 import sys
 from contextlib import asynccontextmanager, closing, suppress
+from itertools import product
 
 import aiosqlite
 import asyncpg
+import psycopg
 import pytest
 from sqlalchemy.ext.asyncio import (
     AsyncSession,
@@ -42,8 +44,8 @@ async def on_the_driver(database):
 
 
 @asynccontextmanager
-async def engine_for(database):
-    on_postgres = database.replace("postgresql:", "postgresql+asyncpg:")
+async def engine_for(database, driver="asyncpg"):
+    on_postgres = database.replace("postgresql:", f"postgresql+{driver}:")
     engine = create_async_engine(
         on_postgres if is_postgres(database) else f"sqlite+aiosqlite:///{database}"
     )
@@ -65,12 +67,30 @@ async def on_an_engine(database):
         yield connection
 
 
-@pytest.fixture(params=[on_the_driver, in_a_session, on_an_engine])
-def transaction(request):
-    """Opens a transaction that has run no statement, and commits it unless its block raises."""
-    return request.param
+@asynccontextmanager
+async def on_psycopg(database):
+    async with await psycopg.AsyncConnection.connect(database) as connection:
+        yield connection
 
 
+@asynccontextmanager
+async def in_a_psycopg_session(database):
+    async with engine_for(database, "psycopg") as engine, AsyncSession(engine) as s, s.begin():
+        yield s
+
+
+# Each `transaction` has run no statement, and commits unless its block raises.
+in_each_transaction = pytest.mark.parametrize(
+    ("database", "transaction"),
+    [
+        *product(["sqlite", "postgres"], [on_the_driver, in_a_session, on_an_engine]),
+        *product(["postgres"], [on_psycopg, in_a_psycopg_session]),
+    ],
+    indirect=["database"],
+)
+
+
+@in_each_transaction
 async def test_jobs_exist_only_once_the_transaction_commits(jobs, transaction):
     task = jobs.task(echo)
     async with running(jobs):
@@ -81,6 +101,7 @@ async def test_jobs_exist_only_once_the_transaction_commits(jobs, transaction):
         assert [await each.result(30) for each in (job, *many)] == ["one", *["x" * 5000] * 2]
 
 
+@in_each_transaction
 async def test_a_rollback_leaves_no_job_even_as_the_first_statement(jobs, transaction):
     task = jobs.task(echo)
     waiting = await task.using(unique_key="key").enqueue("before")
@@ -191,6 +212,7 @@ async def texts(jobs):
     return sorted(job.arguments["text"] for job in await jobs.list(limit=1000))
 
 
+@in_each_transaction
 async def test_enqueues_may_be_gathered_on_one_connection(jobs, transaction):
     task = jobs.task(unique=True)(echo)
     async with transaction(jobs.database) as connection:
@@ -321,7 +343,7 @@ async def test_an_enqueue_that_waits_for_a_lock_can_be_cancelled(jobs):
 async def test_a_cancelled_enqueue_closes_a_connection_whose_server_is_silent(
     postgres_url, monkeypatch
 ):
-    monkeypatch.setattr("asyncjobs.store.postgres.borrowed.PATIENCE", 0.1)
+    monkeypatch.setattr("asyncjobs.store.postgres.on_asyncpg.PATIENCE", 0.1)
     jobs = asyncjobs.JobQueue(postgres_url)
     task = jobs.task(echo)
     async with jobs, Proxy(postgres_url) as proxy, connected(proxy.url) as connection:

@@ -128,7 +128,7 @@ def test_the_demo_uses_only_public_names():
 
 def test_optional_libraries_are_not_imported_unless_the_app_brings_them(tmp_path):
     program = """
-import asyncio, dataclasses, sys, asyncjobs
+import asyncio, dataclasses, sqlite3, sys, asyncjobs
 jobs = asyncjobs.JobQueue("jobs.db")
 @dataclasses.dataclass
 class Point:
@@ -136,7 +136,9 @@ class Point:
 @jobs.task
 async def move(point: Point): ...
 move.enqueue_sync(Point(1))
-assert asyncio.run(jobs.run()).done == 1
-print({"alembic", "pydantic", "sqlalchemy", "asyncpg", "aiohttp"} & set(sys.modules))
+with sqlite3.connect("jobs.db") as connection:
+    move.using(connection=connection).enqueue_sync(Point(2))
+assert asyncio.run(jobs.run()).done == 2
+print({"alembic", "pydantic", "sqlalchemy", "asyncpg", "psycopg", "aiohttp"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path) == b"set()\n"

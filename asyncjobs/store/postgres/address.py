@@ -7,18 +7,13 @@ from itertools import cycle
 from urllib.parse import quote, unquote, urlencode
 
 from ...core.errors import InvalidValue
+from .url_options import Options, for_asyncpg, libpq_name, with_service
 
-_QUERY = re.compile(r"\?(?=\w+=|$)")
-_HOST = r"(?:\[[\w:.%]+\]|[\w.%-]*)(?::(?:[1-5]?\d{1,4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-3][0-5]))?"
+_QUERY = re.compile(r"\?(?=[\w.-]+=|$)")
+_PORT = r"(?:[1-5]?\d{1,4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])"
+_HOST = rf"(?:\[[\w:.%]+\]|[\w.%-]*)(?::{_PORT})?"
 _PLACE = re.compile(rf"{_HOST}(?:,{_HOST})*(?:/[^?#]*)?")
-_HOST_AND_PORT = re.compile(r"^(.*?)(?::(\d+))?$", re.DOTALL)
-# Other drivers' options, which asyncpg would send to the server as settings.
-_NOT_OURS = {
-    "connect_timeout",
-    "pgbouncer",
-    "prepared_statement_cache_size",
-    "statement_cache_size",
-}
+_HOST_AND_PORT = re.compile(r"^(\[.*\]|[^:/]*):(\d*)$")
 
 
 @dataclass(frozen=True)
@@ -31,6 +26,19 @@ class Address:
 
 
 def parse(url: str) -> Address:
+    """Read a URL as psql would. Raises `InvalidValue`."""
+    given = with_service(_options_of(url))
+    options = for_asyncpg(given)
+    dsns = [f"postgresql://?{urlencode(each)}" for each in _by_host(options)]
+    return Address(_name(given), tuple(dsns))
+
+
+def with_option(url: str, key: str, value: str) -> str:
+    """The same URL, in which this option replaces any of its name."""
+    return f"{url}{'&' if _QUERY.search(url) else '?'}{key}={quote(value)}"
+
+
+def _options_of(url: str) -> Options:
     """Takes a password as people paste it, with `@`, `/`, `#` or `?` unescaped."""
     head, *rest = _QUERY.split(url.removeprefix("postgresql://"), maxsplit=1)
     query = "".join(rest)
@@ -44,36 +52,64 @@ def parse(url: str) -> Address:
             " (it is not shown, since it may hold a password). In a password, write ? as %3F and "
             "& as %26."
         )
-    options = {key.lower(): unquote(value) for key, _, value in pairs if key not in _NOT_OURS}
+    user, _, password = credentials.partition(":")
+    hosts, _, database = place.partition("/")
+    parts = {"user": user, "password": password, "dbname": database, **_hosts_and_ports(hosts)}
+    options = {libpq_name(key): unquote(value) for key, _, value in pairs}
     # SQLAlchemy writes several hosts by repeating the option.
-    if hosts := [unquote(value) for key, _, value in pairs if key.lower() == "host"]:
-        options["host"] = ",".join(hosts)
-    if "ssl" in options:
-        options.setdefault("sslmode", options.pop("ssl"))
-    options.setdefault("application_name", "asyncjobs")
-    user, _, password = (quote(unquote(part), safe="") for part in credentials.partition(":"))
-    return Address(
-        f"postgresql://{user}@{place}" if user else f"postgresql://{place}",
-        tuple(
-            f"postgresql://{user}:{password}@{one_place}?{urlencode(its_options)}"
-            for one_place, its_options in _by_host(place, options)
-        ),
+    if listed := [unquote(value) for key, _, value in pairs if key.lower() == "host"]:
+        options |= _hosts_and_ports(",".join(listed)) | _only(options, "port")
+    # As in libpq, an option overrules the part of the same meaning.
+    return {**{key: unquote(value) for key, value in parts.items() if value}, **options}
+
+
+def _only(options: Options, key: str) -> Options:
+    return {key: options[key]} if key in options else {}
+
+
+def _hosts_and_ports(listed: str) -> Options:
+    pairs = [
+        match.groups() if (match := _HOST_AND_PORT.match(each)) else (each, "")
+        for each in listed.split(",")
+    ]
+    hosts, ports = zip(*pairs, strict=True)
+    return {"host": ",".join(hosts), **({"port": ",".join(ports)} if any(ports) else {})}
+
+
+def _by_host(options: Options) -> list[Options]:
+    found = _hosts_and_ports(options.get("host") or os.getenv("PGHOST", "")) | _only(
+        options, "port"
     )
-
-
-def _by_host(place: str, options: dict[str, str]) -> list[tuple[str, dict[str, str]]]:
-    """The place and the options for each host. As in asyncpg, the first list that is given wins."""
-    listed, slash, database = place.partition("/")
-    hosts = (unquote(listed) or options.get("host") or os.getenv("PGHOST", "")).split(",")
-    if len(hosts) == 1:
-        return [(place, options)]
-    ports = ((not listed and options.get("port")) or os.getenv("PGPORT") or "5432").split(",")
+    hosts = found["host"].split(",")
+    default_ports = os.getenv("PGPORT") or "5432"
+    ports = (found.get("port") or default_ports).split(",")
     if len(ports) not in (1, len(hosts)):
         raise InvalidValue(f"the database URL has {len(hosts)} hosts, but {len(ports)} ports")
-    # The queue writes, so a standby that answers sooner must not be taken.
-    shared = {"target_session_attrs": os.getenv("PGTARGETSESSIONATTRS", "primary"), **options}
-    found = []
-    for host, default_port in zip(hosts, cycle(ports)):
-        name, port = _HOST_AND_PORT.split(host)[1:3]
-        found.append((slash + database, {**shared, "host": name, "port": port or default_port}))
-    return found
+    if not all(re.fullmatch(_PORT, port) for port in ports if port):
+        raise InvalidValue("the database's port must be a number up to 65535")
+    if len(hosts) > 1:
+        # The queue writes, so a standby that answers sooner must not be taken.
+        options = {"target_session_attrs": os.getenv("PGTARGETSESSIONATTRS", "primary"), **options}
+    return [
+        {**options, "host": _bracketed(host), "port": port or default_ports.partition(",")[0]}
+        for host, port in zip(hosts, cycle(ports))
+    ]
+
+
+def _bracketed(host: str) -> str:
+    """asyncpg takes an IPv6 address only in brackets, and libpq's `host=` only without."""
+    return f"[{host}]" if ":" in host and not host.startswith(("[", "/")) else host
+
+
+def _name(options: Options) -> str:
+    user = f"{quote(options['user'], safe='')}@" if options.get("user") else ""
+    hosts = ",".join(
+        f"{host}:{port}" if port else host
+        for host, port in zip(
+            options.get("host", "").split(","), cycle(options.get("port", "").split(","))
+        )
+    )
+    database = f"/{options['dbname']}" if options.get("dbname") else ""
+    # Each schema holds a queue of its own.
+    schema = f"?search_path={options['search_path']}" if options.get("search_path") else ""
+    return f"postgresql://{user}{hosts}{database}{schema}"

@@ -1,5 +1,6 @@
 """What the driver's errors mean: try again, reconnect, or tell the caller why."""
 
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -67,9 +68,19 @@ def explained(name: str) -> Iterator[None]:
 
 def cause(error: BaseException) -> str | None:
     """What to say of the database, or `None` if the fault is in what was asked of it."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return (
+            "could not be verified, as sslmode or channel_binding=require demands: connect by the "
+            "name on its certificate, and give its authority's certificate as sslrootcert="
+        )
     if isinstance(error, OSError):
         return _UNREACHABLE
     if isinstance(error, asyncpg.TargetServerAttributeNotMatched):
         return "has no primary server among the hosts that answer"
-    state = getattr(error, "sqlstate", None) or ""
+    state = sqlstate(error)
     return _CAUSES.get(state) or _CAUSES.get(state[:2])
+
+
+def sqlstate(error: BaseException) -> str:
+    """The server's code for an error of asyncpg, psycopg 3 or psycopg2, or else nothing."""
+    return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""

@@ -1,14 +1,13 @@
 """Opening a PostgreSQL database, and wiring up its three connections."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
 
 from ...core.model import RunnerRow
 from ..base import PATIENCE, Hazard, Store
 from ..schema import migrations
 from ..schema.tables import POSTGRES
 from ..sql import Operation, T, Transaction, Work
-from . import address, borrowed, hazards, liveness, migrating, vacuum
+from . import address, app_transaction, borrowed, hazards, liveness, migrating, vacuum
 from .hosts import Hosts
 from .link import Link
 from .notifications import Notifications
@@ -34,8 +33,8 @@ class PostgresStore(Store):
         self._links = writing, reading, signalling, self._migrating
         self._writing = Transactions(writing, self._clock, self.name)
         self._reading = Transactions(reading, self._clock, self.name)
-        self._borrower = borrowed.Borrower(self.name, partial(self.read, borrowed.identity))
         self._thread = StoreThread()
+        self._borrower = borrowed.Borrower(self.name, self._thread, self._reading)
         self._notifications = Notifications(
             self._thread, writing, signalling, self.on_change.notify
         )
@@ -52,7 +51,7 @@ class PostgresStore(Store):
         if found != migrations.FORMAT:
             found = await self._thread.call(migrating.migrate, self._migrating, self.name)
         self.format_found = found
-        self.secret = await self.read(migrations.secret)
+        self.secret, self._borrower.identity = await self.read(_secret_and_identity)
 
     async def close(self) -> None:
         try:
@@ -67,11 +66,6 @@ class PostgresStore(Store):
 
     def clock(self) -> int:
         return self._clock.now()
-
-    async def write_on(self, connection: object, work: Work[T]) -> T:
-        result = await self._borrower.run(connection, self.clock_offset, work)
-        self._thread.soon(self._notifications.send_later)
-        return result
 
     def listen_for_changes(self) -> None:
         if not self._listening:
@@ -99,6 +93,15 @@ class PostgresStore(Store):
         others = [runner.id for runner in runners if runner.id not in self._joined]
         return await self.read(liveness.dead, others, list(self._joined)) if others else []
 
+    async def _write_on(self, connection: object, work: Work[T]) -> T:
+        return await self._borrower.run(connection, self.clock_offset, work)
+
+    def _write_on_blocking(self, connection: object, work: Work[T]) -> T:
+        return self._borrower.run_blocking(connection, self.clock_offset, work)
+
+    def _after_borrowed_write(self) -> None:
+        self._thread.soon(self._notifications.send_later)
+
     async def _read(self, work: Work[T]) -> T:
         return await self._thread.call(self._reading.read, work)
 
@@ -118,3 +121,7 @@ class PostgresStore(Store):
     def _disconnect(self) -> None:
         for link in self._links:
             link.disconnect()
+
+
+def _secret_and_identity(tx: Transaction) -> Operation[tuple[str, app_transaction.Identity]]:
+    return (yield from migrations.secret(tx)), (yield from app_transaction.identity(tx))

@@ -36,6 +36,12 @@ class StoreThread:
         self.soon(self.spawn, self._answer(future, function, args))
         return future
 
+    def call_blocking(self, function: Callable[..., Coroutine[Any, Any, T]], *args: Any) -> T:
+        """From any other thread: the result of `function` on this loop."""
+        if self.stopping:
+            raise _closed()
+        return asyncio.run_coroutine_threadsafe(function(*args), self._loop).result()
+
     def soon(self, function: Callable[..., object], *args: Any) -> None:
         """From the app's loop: call `function` on this one."""
         if not self.stopping:

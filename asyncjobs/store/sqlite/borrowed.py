@@ -1,7 +1,7 @@
-"""Running an operation inside the app's own transaction, on its aiosqlite connection.
+"""Running an operation inside the app's own transaction, on its sqlite3 or aiosqlite connection.
 
-The whole operation is one call on the connection's thread. So no statement of the app comes
-between two of ours, no cancellation leaves it half done, and aiosqlite logs none of its values.
+On aiosqlite the whole operation is one call on the connection's thread. So no statement of the app
+comes between two of ours, no cancellation leaves it half done, and none of its values is logged.
 """
 
 import asyncio
@@ -11,13 +11,14 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import Any, Generic
 
 import aiosqlite
 
 from ...core.errors import InvalidValue, StoreError
 from ...runtime.shielded import ShieldedTask
-from ..borrowing import driver_connection
+from ..borrowing import IN_A_TEST, SQLITE, blocking_driver_connection, driver_connection
 from ..schema import migrations
 from ..sql import T, Work
 from .connection import BUSY_TIMEOUT, Statements, retry_while_busy
@@ -37,36 +38,73 @@ class Borrower:
         self._statements = Statements()
 
     async def run(self, connection: object, clock_offset: int, work: Work[T]) -> T:
-        def operate(cursor: sqlite3.Cursor) -> T:
-            tx = SqliteTransaction(clock_offset)
-            if self._statements.run(cursor.execute, migrations.secret(tx)) != self._secret:
-                raise StoreError(
-                    f"connection is to an earlier {self._files.path}, which has been deleted or "
-                    "replaced: connect again"
-                )
-            result = self._statements.run(cursor.execute, work(tx))
-            self._files.check()
-            return result
-
-        async with driver_connection(connection, aiosqlite.Connection, "SQLite") as driver:
+        async with driver_connection(connection, SQLITE) as driver:
             try:
                 inner = (await driver.cursor()).connection
             except ValueError as error:
                 raise StoreError(
                     f"the connection given for {self._files.path} is closed"
                 ) from error
-            return await _Call(inner, self._files.path, operate).run(driver)
+            transact = partial(self._transact, inner, clock_offset, work)
+            return await _Call(inner, transact).run(driver)
+
+    def run_blocking(self, connection: object, clock_offset: int, work: Work[T]) -> T:
+        with blocking_driver_connection(connection, SQLITE) as driver:
+            try:
+                driver.cursor().close()
+            except sqlite3.ProgrammingError as error:
+                raise StoreError(
+                    f"the connection given for {self._files.path} is unusable: {error}"
+                ) from error
+            return self._transact(driver, clock_offset, work, lambda: False)
+
+    def _transact(
+        self,
+        connection: sqlite3.Connection,
+        clock_offset: int,
+        work: Work[T],
+        is_cancelled: Callable[[], bool],
+    ) -> T:
+        with _plain_cursor(connection) as (cursor, patience):
+            self._check_file(cursor)
+            # `sqlite3` would begin at the first INSERT, which is too late to hold the write lock.
+            with _savepoint(cursor, begin=_would_begin(connection)):
+                deadline = time.monotonic() + patience
+                retry_while_busy(
+                    lambda: cursor.execute(_LOCK),
+                    until=lambda: is_cancelled() or time.monotonic() > deadline,
+                )
+                tx = SqliteTransaction(clock_offset)
+                if self._statements.run(cursor.execute, migrations.secret(tx)) != self._secret:
+                    raise StoreError(
+                        f"connection is to an earlier {self._files.path}, which has been deleted "
+                        "or replaced: connect again"
+                    )
+                result = self._statements.run(cursor.execute, work(tx))
+                self._files.check()
+                return result
+
+    def _check_file(self, cursor: sqlite3.Cursor) -> None:
+        # As a SELECT, this would start a snapshot, from which a transaction may be unable to write.
+        [(_, _, theirs), *_] = cursor.execute("PRAGMA database_list")
+        with suppress(OSError):
+            if os.path.samefile(theirs, self._files.path):
+                return
+        raise InvalidValue(
+            f"connection is to {theirs or 'a database in memory'}, but the queue is in "
+            f"{self._files.path}: one transaction can only cover both if they are the same file. "
+            + IN_A_TEST
+        )
 
 
 class _Call(Generic[T]):
-    """One operation, between the caller's task and the thread of the app's connection."""
+    """One operation, between the caller's task and the thread of an aiosqlite connection."""
 
     def __init__(
-        self, connection: sqlite3.Connection, path: str, operate: Callable[[sqlite3.Cursor], T]
+        self, connection: sqlite3.Connection, transact: Callable[[Callable[[], bool]], T]
     ) -> None:
         self._connection = connection
-        self._path = path
-        self._operate = operate
+        self._transact = transact
         self._answer: Future[T] = Future()
         # Whether the caller took the answer, or was cancelled first.
         self._taken: Future[bool] = Future()
@@ -98,44 +136,25 @@ class _Call(Generic[T]):
         # there to convert a parameter, before the statement begins.
         if self._answer.set_running_or_notify_cancel():
             try:
-                self._transact()
+                self._answer_caller()
             except BaseException as error:
                 if not self._answer.done():
                     self._answer.set_exception(error)
         return 0
 
-    def _transact(self) -> None:
-        connection = self._connection
-        begins = not connection.in_transaction and _begins_implicitly(connection)
-        with _plain_cursor(connection) as (cursor, patience):
-            self._check_file(cursor)
-            # `sqlite3` would begin at the first INSERT, which is too late to hold the write lock.
-            with _savepoint(cursor, begin=begins):
-                deadline = time.monotonic() + patience
-                retry_while_busy(
-                    lambda: cursor.execute(_LOCK),
-                    until=lambda: self._taken.done() or time.monotonic() > deadline,
-                )
-                result = self._operate(cursor)
-        self._answer.set_result(result)
+    def _answer_caller(self) -> None:
+        begins = _would_begin(self._connection)
+        self._answer.set_result(self._transact(self._taken.done))
         # A caller that is cancelled does not know of the transaction, and would never end it.
         # The thread waits to hear, so that none of the app's statements can have joined it.
         if begins and not self._taken.result():
-            connection.execute("ROLLBACK")
-
-    def _check_file(self, cursor: sqlite3.Cursor) -> None:
-        # As a SELECT, this would start a snapshot, from which a transaction may be unable to write.
-        [(_, _, theirs), *_] = cursor.execute("PRAGMA database_list")
-        with suppress(OSError):
-            if os.path.samefile(theirs, self._path):
-                return
-        raise InvalidValue(
-            f"connection is to {theirs or 'a database in memory'}, but the queue is in "
-            f"{self._path}: one transaction can only cover both if they are the same file"
-        )
+            self._connection.execute("ROLLBACK")
 
 
-def _begins_implicitly(connection: sqlite3.Connection) -> bool:
+def _would_begin(connection: sqlite3.Connection) -> bool:
+    """Whether a write of the app's would now begin a transaction."""
+    if connection.in_transaction:
+        return False
     # Since Python 3.12, `autocommit` overrules `isolation_level` if it is true or false.
     autocommit: Any = getattr(connection, "autocommit", None)
     return not autocommit if type(autocommit) is bool else connection.isolation_level is not None

@@ -14,7 +14,8 @@ _CAUSES = {
     ),
     sqlite3.SQLITE_BUSY: (
         "stayed locked by another connection. If the calling code has a write transaction open on "
-        "it, it is waiting for itself: pass that connection with using(connection=...)"
+        "it, it is waiting for itself: pass that connection with using(connection=...), and in a "
+        "script open the queue before the transaction, as `jobs.blocking(jobs.tasks())` does"
     ),
     sqlite3.SQLITE_FULL: "cannot grow: the disk is full",
     sqlite3.SQLITE_IOERR: "could not be read or written: the disk is full or failing",

@@ -96,17 +96,10 @@ class SqliteStore(Store):
     def clock(self) -> int:
         return time.time_ns() // 1000 + self.clock_offset
 
-    async def write_on(self, connection: object, work: Work[T]) -> T:
-        self._check_files()
-        with explained(self.name):
-            call = self._borrower.run(connection, self.clock_offset, work)
-            result = await self._gil_yielder.wait(call)
-        if can_lose_commits():
-            self._checkpoints.share_with_app()
-            self.listen_for_changes()
-        # The app may have turned its own checkpoints off, and may be the only one to commit.
-        self._checkpoint_soon()
-        return result
+    def is_gone(self) -> bool:
+        with suppress(StoreError):
+            self._files.check()
+        return self._files.are_gone
 
     async def hazards(self) -> list[Hazard]:
         self._check_files()
@@ -146,6 +139,24 @@ class SqliteStore(Store):
         with self._explaining_lock_errors():
             self._locks.remove_stale_files({runner.id for runner in runners})
             return [each.id for each in runners if self._locks.is_dead(each, silences[each.id])]
+
+    async def _write_on(self, connection: object, work: Work[T]) -> T:
+        self._check_files()
+        with explained(self.name):
+            call = self._borrower.run(connection, self.clock_offset, work)
+            return await self._gil_yielder.wait(call)
+
+    def _write_on_blocking(self, connection: object, work: Work[T]) -> T:
+        self._files.check()
+        with explained(self.name):
+            return self._borrower.run_blocking(connection, self.clock_offset, work)
+
+    def _after_borrowed_write(self) -> None:
+        if can_lose_commits() and not self._closing:
+            self._checkpoints.share_with_app()
+            self.listen_for_changes()
+        # The app may have turned its own checkpoints off, and may be the only one to commit.
+        self._checkpoint_soon()
 
     async def _read(self, work: Work[T]) -> T:
         def transact(connection: Connection) -> T:

@@ -178,7 +178,9 @@ async def test_a_password_works_however_it_is_written_and_is_not_shown(guarded, 
         ("postgresql:/app:hunter2@{}/postgres", "two slashes"),
         ("postgresql//app:hunter2@{}/postgres", "a file name or a URL"),
         ("app:hunter2@{}/postgres", "a file name or a URL"),
-        ("user=app password=hunter2", "a file name or a URL"),
+        ("user=app password='hunter2", "a file name or a URL"),
+        ("Server=db;User Id=app;Password=hunter2", "a file name or a URL"),
+        ("host=db;password=hunter2", "a file name or a URL"),
     ],
 )
 async def test_an_error_names_its_cause_but_never_the_password(guarded, url, cause):
