@@ -32,8 +32,8 @@ def pytest_configure():
 def pytest_collection_modifyitems(items):
     """Start the slow tests early and in different workers, so that no run ends waiting for one.
 
-    Each worker gets a run of neighbouring tests at a time, and the first runs are the longest.
-    The tests that share a browser therefore come first, where one worker gets them all.
+    Each worker gets a row of neighbouring tests at a time. The tests that share a browser come
+    first, so that the fewest workers have to launch one.
     """
     slow = [item for item in items if item.get_closest_marker("slow")]
     rest = [item for item in items if not item.get_closest_marker("slow")]
