@@ -14,11 +14,11 @@ from ..harness import Case, Row, figure, interleave, not_installed
 from ..options import add_common_arguments, choose
 from ..report import Target, cell, print_table, publish, ratio
 from ..stores import Stores, add_store_argument
-from . import calls, flows, operating, pacing, schedules, serving
+from . import blocking, calls, flows, operating, pacing, schedules, serving
 from .scenario import Bench
 
 SCENARIOS = flows.SCENARIOS | calls.SCENARIOS | serving.SCENARIOS | pacing.SCENARIOS
-SCENARIOS |= operating.SCENARIOS | schedules.SCENARIOS
+SCENARIOS |= blocking.SCENARIOS | operating.SCENARIOS | schedules.SCENARIOS
 
 LEAST_RATIO = {
     ("pages-no-jobs", "pages/s"): 0.9,

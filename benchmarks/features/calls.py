@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
@@ -39,29 +38,6 @@ async def _bulk(database: str, count: int) -> Sample:
         began = time.monotonic()
         await enqueue_numbers(task, count)
         return {"enqueued/s": count / (time.monotonic() - began)}
-
-
-async def _from_threads(database: str, seconds: float, threads: int, is_open: bool) -> Sample:
-    jobs, task = queue_of(database)
-
-    def enqueue_until(deadline: float) -> int:
-        count = 0
-        while time.monotonic() < deadline:
-            task.enqueue_sync(count)
-            count += 1
-        return count
-
-    async def measure() -> Sample:
-        began = time.monotonic()
-        with ThreadPoolExecutor(threads) as pool:
-            calls = [pool.submit(enqueue_until, began + seconds) for _ in range(threads)]
-            counts = await asyncio.gather(*map(asyncio.wrap_future, calls))
-        return {"enqueued/s": sum(counts) / (time.monotonic() - began)}
-
-    async with jobs:
-        if is_open:
-            return await measure()
-    return await measure()
 
 
 async def _fan_in(database: str, children: int) -> Sample:
@@ -157,10 +133,6 @@ def _serial_caller(bench: Bench) -> Sample:
     return bench.alone(_serial, 0.4 * bench.scale)
 
 
-def _enqueue_sync(threads: int, is_open: bool, bench: Bench) -> Sample:
-    return bench.alone(_from_threads, 0.4 * bench.scale, threads, is_open)
-
-
 def _family(children: int, bench: Bench) -> Sample:
     return bench.alone(_fan_in, bench.size(children))
 
@@ -169,9 +141,6 @@ SCENARIOS = {
     "serial": Scenario(_serial_caller),
     **variants("serial", _serial_caller),
     "bulk": Scenario(lambda bench: bench.alone(_bulk, bench.size(40_000)), "plain"),
-    "enqueue-sync": Scenario(partial(_enqueue_sync, 1, True), "serial"),
-    "enqueue-sync-16-threads": Scenario(partial(_enqueue_sync, 16, True), "serial"),
-    "enqueue-sync-closed": Scenario(partial(_enqueue_sync, 1, False), "serial"),
     "fan-in-10000": Scenario(partial(_family, 10_000), "plain"),
     "fan-in-100000": Scenario(partial(_family, 100_000), "plain"),
     "waiters-1000": Scenario(lambda bench: bench.alone(_waiters, 1000, bench.scale / 2), "plain"),
