@@ -68,7 +68,7 @@ class Runner:
         self.executor: Executor = Executor(
             settings,
             session,
-            Processes(store.name),
+            Processes(session.database),
             lifecycle,
             running_job,
             on_end=lambda attempt: self.dispatcher.attempt_ended(attempt),

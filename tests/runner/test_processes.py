@@ -164,10 +164,13 @@ async def test_a_child_that_spins_is_killed_with_what_it_started(sqlite_file, tm
         assert outcomes(await jobs.get(interrupted.id)) == ["interrupted"]
 
 
-async def test_a_child_knows_its_job_and_saves_checkpoints(jobs):
-    job = await in_process(jobs, crunching.resume, backoff=0, secret="password").enqueue("sesame")
-    async with running(jobs):
-        *seen, arguments = await job.result(30)
+async def test_a_child_knows_its_job_and_saves_checkpoints_where_its_runner_does(postgres_url):
+    jobs = asyncjobs.JobQueue("unused.db")
+    resume = in_process(jobs, crunching.resume, backoff=0, max_attempts=2, secret="password")
+    async with asyncjobs.testing.isolated(jobs, postgres_url) as isolated:
+        job = await resume.enqueue("sesame")
+        await isolated.run(raise_errors=False)
+        *seen, arguments = await job.result(0)
     assert seen == ["resume", 2, "half", False, None, "sesame"]
     assert "sesame" not in str(arguments)
 
