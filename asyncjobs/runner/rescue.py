@@ -46,9 +46,18 @@ class ReenableReport:
 
 
 async def reenable(
-    store: Store, actions: Actions | None, *, on_change: Callable[[], None], dry_run: bool = False
+    store: Store,
+    actions: Actions | None,
+    *,
+    on_change: Callable[[], None],
+    dry_run: bool = False,
+    may_take: Callable[[JobRow], bool] = lambda job: True,
+    may_enable: Callable[[int], bool] = lambda task: True,
 ) -> ReenableReport:
-    """Apply an explicit list once, or without one what every sweep does."""
+    """Apply an explicit list once, or without one what every sweep does.
+
+    `may_take` and `may_enable` keep it to the jobs and tasks that an operator was shown.
+    """
     explicit = actions is not None
     census = await stuck.census(store, everything=explicit)
     known = census.tasks
@@ -58,10 +67,10 @@ async def reenable(
         selection = actions.select({task.id: task.handle for task in known.values()})
         verdicts, skipped = selection.verdicts, selection.skipped
     forced = {task for task, verdict in verdicts.items() if verdict is Verdict.FORCE}
-    enabled = [task for task in forced if known[task].disabled]
+    enabled = [task for task in forced if known[task].disabled and may_enable(task)]
     jobs = [
         job
-        for job in census.running
+        for job in filter(may_take, census.running)
         if (explicit and job.task in forced)
         or (verdicts[job.task] is not Verdict.LEAVE and census.is_stuck(job))
     ]

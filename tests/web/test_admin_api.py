@@ -2,15 +2,20 @@
 
 import asyncio
 import json
+import sqlite3
+from contextlib import closing
+from urllib.parse import quote
 
 import asyncpg
 import pytest
 
 import asyncjobs
-from asyncjobs.web.dashboard import health
+from asyncjobs.web.dashboard import bulk, health
 from asyncjobs.web.dashboard.shared import SharedRead
 from tests.support.admin import leave_stuck, operating
 from tests.support.queues import eventually, reaches, running, total
+
+NOTHING = {"changed": [], "skipped": []}
 
 
 async def echo(value=None):
@@ -48,6 +53,8 @@ async def test_pages_cover_each_matching_job_once_in_either_order(jobs):
             second = await admin.get(f"{path}&after={first['next']}")
             assert [job["id"] for job in first["jobs"] + second["jobs"]] == expected
             assert second["next"] is None
+            back = await admin.get(f"{path}&before={second['previous']}")
+            assert (back["jobs"], back["previous"]) == (first["jobs"], None)
         for path, status in (("?limit=101", 400), ("?state=lost", 400), ("/x", 400), ("/99", 404)):
             assert (await admin.send("GET", f"/api/jobs{path}"))[0] == status
 
@@ -77,18 +84,75 @@ async def test_a_job_shows_its_arguments_attempts_and_children(jobs):
     assert "in broken" in job["history"][0]["traceback"]
 
 
+def cancelled(count):
+    return {"changed": count, "stopping": 0}
+
+
 async def test_jobs_are_run_cancelled_and_retried_singly_and_in_bulk(jobs):
     await jobs.task(broken).enqueue()
     others = await jobs.task(echo).enqueue_many([{}] * 3)
     async with operating(jobs) as admin:
         added = await admin.post("/tasks/echo/run", arguments={"value": [7]})
         assert (await jobs.get(added["id"])).arguments == {"value": [7]}
-        assert await admin.post("/api/jobs/cancel", ids=[]) == {"changed": 0}
-        assert await admin.post("/api/jobs/cancel", ids=[added["id"]]) == {"changed": 1}
-        assert await admin.post("/api/jobs/cancel", task="echo", state="queued") == {"changed": 3}
+        assert await admin.post("/api/jobs/cancel", ids=[]) == cancelled(0)
+        assert await admin.post("/api/jobs/cancel", ids=[added["id"]]) == cancelled(1)
+        assert await admin.post("/api/jobs/cancel", task="echo", state="queued") == cancelled(3)
         assert await admin.post("/api/jobs/retry", ids=others[0].id) == {"changed": 1}
         assert await admin.post("/api/jobs/retry", state="cancelled") == {"changed": 3}
     assert await total(jobs, "queued") == 5
+
+
+async def test_a_change_that_quotes_as_of_spares_jobs_that_have_moved_since(jobs, monkeypatch):
+    monkeypatch.setattr(bulk, "_CHUNK", 2)
+    again, *_ = await jobs.task(broken, max_attempts=1).enqueue_many([{}] * 5)
+    await jobs.run()
+    later = await jobs.task(echo).using(delay=60).enqueue()
+    async with operating(jobs) as admin:
+        preview = await admin.post("/api/jobs/retry", state="failed", dry_run=True)
+        assert (preview["matching"], await total(jobs, "failed")) == (5, 5)
+        await jobs.retry(again)
+        await jobs.enqueue("broken")
+        await jobs.run()
+        shown = {"as_of": preview["as_of"]}
+        assert await admin.post("/api/jobs/retry", state="failed", **shown) == {"changed": 4}
+        await jobs.retry(later)
+        assert await admin.post("/api/jobs/cancel", state="queued", **shown) == cancelled(0)
+
+        await jobs.disable("echo")
+        assert await admin.post("/reenable", actions="+all", only_tasks=[]) == NOTHING
+        for wrong in ({"state": "failed", "as_of": "today"}, shown, {"dry_run": True}):
+            assert (await admin.send("POST", "/api/jobs/retry", json=wrong))[0] == 400
+    assert (await total(jobs, "queued"), await total(jobs, "failed")) == (5, 2)
+
+
+async def test_schedules_are_paged_across_tasks_and_hide_secrets(jobs):
+    tasks = [jobs.task(echo, secret=["value"]), jobs.task(broken)]
+    for task in tasks:
+        for key in ("a:1", "b é"):
+            await task.schedule(key, {"value": "hush"}, every=60)
+    async with operating(jobs) as admin:
+        first = await admin.get("/api/schedules?limit=3")
+        second = await admin.get(f"/api/schedules?limit=3&after={quote(first['next'])}")
+        back = await admin.get(f"/api/schedules?limit=3&before={quote(second['previous'])}")
+        of_task = await admin.get("/api/schedules?task=ECHO")
+        by_key = await admin.get("/api/schedules?key=a:1")
+        assert (await admin.send("GET", "/api/schedules?after=x"))[0] == 400
+    listed = [(each["task"], each["key"]) for each in first["schedules"] + second["schedules"]]
+    assert listed == [(task.handle, key) for task in tasks for key in ("a:1", "b é")]
+    assert back["schedules"] == first["schedules"] and second["next"] is None
+    assert of_task["schedules"] == first["schedules"][:2] and "hush" not in str(of_task)
+    assert [each["every"] for each in by_key["schedules"]] == [60, 60]
+
+
+async def test_a_locked_database_is_explained_to_an_operator(sqlite_file, monkeypatch):
+    monkeypatch.setattr("asyncjobs.store.sqlite.connection.PATIENCE", 0.1)
+    queue = asyncjobs.JobQueue(sqlite_file)
+    queue.task(echo)
+    async with operating(queue) as admin:
+        with closing(sqlite3.connect(sqlite_file)) as holder:
+            holder.execute("BEGIN IMMEDIATE")
+            status, text = await admin.send("POST", "/tasks/echo/run")
+    assert status == 503 and "stayed locked" in text and "connection=" not in text
 
 
 async def test_a_protected_stuck_job_is_unhealthy_until_it_is_reenabled(database, jobs):
@@ -100,7 +164,9 @@ async def test_a_protected_stuck_job_is_unhealthy_until_it_is_reenabled(database
 
         preview = await admin.post("/reenable", actions="backup", dry_run=True)
         assert (await jobs.get(job_id)).state == "running"
-        assert await admin.post("/reenable", actions="backup") == preview
+        assert await admin.post("/reenable", actions="backup", only_jobs=[]) == NOTHING
+        done = await admin.post("/reenable", actions="backup", as_of=preview.pop("as_of"))
+        assert done == preview
         assert [job["id"] for job in preview["changed"][0]["jobs"]] == [job_id]
         await eventually(lambda: is_healthy(admin))
 

@@ -4,8 +4,11 @@ from typing import Any
 
 from ...api.queue import JobQueue
 from ...api.selection import any_definition
-from ...core.errors import InvalidValue
+from ...core.model import JobRow
+from ...core.reenable import parse
+from ...runner import rescue
 from ..messages import Reply
+from . import as_of
 from .parameters import Parameters
 from .replies import json_reply
 
@@ -16,39 +19,42 @@ _USING = {
     "unique_key": Parameters.key,
 }
 RUN_PARAMETERS = ("arguments", *_USING)
+REENABLE_PARAMETERS = ("actions", "dry_run", "only_jobs", "only_tasks", "as_of")
 
 
-class Changes:
-    """Answers the POST routes, each by calling the queue's method for it."""
-
-    def __init__(self, jobs: JobQueue) -> None:
-        self._jobs = jobs
-
-    async def run(self, given: Parameters, task: str) -> Reply:
-        session = await self._jobs.engine.opened()
-        definition = await any_definition(session.catalog, task)
-        arguments = definition.signature.converted(given.mapping("arguments") or {})
-        using: dict[str, Any] = {name: read(given, name) for name, read in _USING.items()}
-        job = await self._jobs.enqueue(definition.handle, arguments, **using)
-        return json_reply({"id": job.id, "task": job.task, "state": job.state})
-
-    async def reenable(self, given: Parameters) -> Reply:
-        return json_reply(await self._jobs.reenable(given.actions, dry_run=given.flag("dry_run")))
-
-    async def disable(self, given: Parameters, task: str) -> Reply:
-        return json_reply({"changed": await self._jobs.disable(task)})
-
-    async def enable(self, given: Parameters, task: str) -> Reply:
-        return json_reply({"changed": await self._jobs.enable(task)})
-
-    async def retry(self, given: Parameters) -> Reply:
-        return json_reply({"changed": await self._jobs.retry(**_selection(given))})
-
-    async def cancel(self, given: Parameters) -> Reply:
-        return json_reply({"changed": await self._jobs.cancel(**_selection(given))})
+async def run(queue: JobQueue, given: Parameters, task: str) -> Reply:
+    session = await queue.engine.opened()
+    definition = await any_definition(session.catalog, task)
+    arguments = definition.signature.converted(given.mapping("arguments") or {})
+    using: dict[str, Any] = {name: read(given, name) for name, read in _USING.items()}
+    job = await queue.enqueue(definition.handle, arguments, **using)
+    return json_reply({"id": job.id, "task": job.task, "state": job.state})
 
 
-def _selection(given: Parameters) -> dict[str, Any]:
-    if not given.names:
-        raise InvalidValue("say which jobs, with ids, task or state")
-    return {"ids": given.numbers("ids"), "task": given.text("task"), "state": given.listed("state")}
+async def reenable(queue: JobQueue, given: Parameters) -> Reply:
+    session = await queue.engine.opened()
+    shown, dry_run = as_of.quoted(given), given.flag("dry_run")
+    jobs, tasks = (given.numbers(name) for name in ("only_jobs", "only_tasks"))
+    listed = None if jobs is None else set(jobs)
+
+    def was_shown(job: JobRow) -> bool:
+        is_listed = listed is None or job.id in listed
+        return is_listed and (shown is None or as_of.is_unchanged(job, shown))
+
+    report = await rescue.reenable(
+        session.store,
+        None if given.actions is None else parse(given.actions),
+        on_change=session.request_claim,
+        dry_run=dry_run,
+        may_take=was_shown,
+        may_enable=lambda task: tasks is None or task in tasks,
+    )
+    return json_reply(vars(report) | ({"as_of": await as_of.now(session)} if dry_run else {}))
+
+
+async def disable(queue: JobQueue, given: Parameters, task: str) -> Reply:
+    return json_reply({"changed": await queue.disable(task)})
+
+
+async def enable(queue: JobQueue, given: Parameters, task: str) -> Reply:
+    return json_reply({"changed": await queue.enable(task)})

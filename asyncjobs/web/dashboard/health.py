@@ -22,15 +22,14 @@ _CHECK_EVERY = 0.1
 class Health:
     """Answers `/health`, and remembers since when it has seen each stuck job."""
 
-    def __init__(self, jobs: JobQueue) -> None:
-        self._engine = jobs.engine
+    def __init__(self) -> None:
         self._answer = SharedRead(self._read)
         # For each stuck claim, when it has waited long enough for a sweep.
         self._deadlines: dict[tuple[int, int], float] = {}
 
-    async def check(self, given: Parameters) -> Reply:
+    async def check(self, queue: JobQueue, given: Parameters) -> Reply:
         """Waits for the sweep when it first meets a stuck job, so that one call is enough."""
-        session = await self._engine.opened()
+        session = await queue.engine.opened()
         while (reply := await self._answer.get(session)) is None:
             await asyncio.sleep(_CHECK_EVERY)
         return reply

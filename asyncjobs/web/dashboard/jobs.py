@@ -1,103 +1,100 @@
-"""Jobs as JSON, cut to a size that neither the app's loop nor a browser notices.
+"""Jobs as JSON: a page of them, or one in full."""
 
-Stored values are shown as JSON text. That needs no task's code, so it also works for arguments
-that no longer fit their signature, and a browser cannot round its numbers.
-"""
+from collections.abc import Mapping, Sequence
 
-import json
-from dataclasses import replace
-
-from ...api import selection
 from ...api.as_json import job_details, job_summary
 from ...api.job import Job, find
 from ...api.queue import JobQueue
 from ...core import options
 from ...core.errors import JobNotFound
+from ...core.model import ITS_CANCELLATION, ITS_CHILDREN, RUNNING, STATES
 from ...engine.catalog import Catalog
+from ...engine.session import Session
+from ...store.operations import stuck, viewing
 from ..messages import Reply
+from . import as_of, filters, paging, texts
 from .parameters import Parameters, whole_number
 from .replies import json_reply
 
-USUAL_PAGE = 25
-LARGEST_PAGE = 100
-LONGEST_IN_LIST = 200
-LONGEST_VALUE = 20_000
+PARAMETERS = (*filters.NAMES, *paging.PARAMETERS, "order")
 
 
-class JobViews:
-    """Answers `/api/jobs` with a page of jobs, and `/api/jobs/ID` with one."""
+async def many(queue: JobQueue, given: Parameters) -> Reply:
+    session = await queue.engine.opened()
+    order = options.choice("order", given.text("order") or "newest", ("newest", "oldest"))
+    wanted = await filters.read(session, given)
 
-    def __init__(self, jobs: JobQueue) -> None:
-        self._jobs = jobs
+    async def read(start: str | None, limit: int, backwards: bool) -> list[Job[object]]:
+        place = None if start is None else whole_number("after or before", start)
+        descending = (order == "newest") != backwards
+        return await find(session, wanted, limit, place, descending, brief=True)
 
-    async def many(self, given: Parameters) -> Reply:
-        session = await self._jobs.engine.opened()
-        asked = given.number("limit")
-        limit = USUAL_PAGE if asked is None else options.integer("limit", asked, most=LARGEST_PAGE)
-        order = options.choice("order", given.text("order") or "newest", ("newest", "oldest"))
-        wanted = await selection.job_filter(
-            session.catalog, None, given.text("task"), given.listed("state")
+    jobs, neighbours = await paging.page(given, read, lambda job: job.id)
+    await session.catalog.load()
+    causes = await _stuck(session, jobs)
+    return json_reply(
+        {
+            "jobs": [_brief(session.catalog, job, causes) for job in jobs],
+            **neighbours,
+            # As they were understood, which may differ from how they were typed.
+            "task": wanted.task and session.catalog.handles[wanted.task],
+            "states": wanted.states and [STATES[state] for state in wanted.states],
+            "as_of": await as_of.now(session),
+        }
+    )
+
+
+async def one(queue: JobQueue, given: Parameters, job_id: str) -> Reply:
+    job = await queue.get(whole_number("a job's id", job_id))
+    if job is None:
+        raise JobNotFound(
+            f"there is no job {job_id}: it was purged, is older than keep_done, or never existed"
         )
-        wanted = replace(wanted, parent=given.number("parent"))
-        jobs = await find(
-            session, wanted, limit + 1, given.number("after"), order == "newest", brief=True
-        )
-        await session.catalog.load()
-        return json_reply(
-            {
-                "jobs": [_brief(session.catalog, job) for job in jobs[:limit]],
-                "next": jobs[limit - 1].id if jobs[limit:] else None,
-            }
-        )
-
-    async def one(self, given: Parameters, job_id: str) -> Reply:
-        job = await self._jobs.get(whole_number("a job's id", job_id))
-        if job is None:
-            raise JobNotFound(
-                f"there is no job {job_id}: it was purged, is older than keep_done, "
-                "or never existed"
-            )
-        catalog = (await self._jobs.engine.opened()).catalog
-        await catalog.load()
-        return json_reply(_full(catalog, job))
+    session = await queue.engine.opened()
+    await session.catalog.load()
+    answer = _full(session.catalog, job, await _stuck(session, [job]))
+    if job.row.children:
+        answer["children_by_state"] = await session.store.read(viewing.children_by_state, job.id)
+    return json_reply(answer | {"as_of": await as_of.now(session)})
 
 
-def _more_facts(job: Job[object]) -> dict[str, object]:
-    return {"rescues": job.rescues, "parent": job.parent, "children": job.row.children}
+async def _stuck(session: Session, jobs: Sequence[Job[object]]) -> dict[int, str]:
+    """If any of these jobs is running, the cause for each job that is stuck."""
+    if all(job.row.state != RUNNING for job in jobs):
+        return {}
+    census = await stuck.census(session.store)
+    return {job.id: census.cause(job) for job in census.running if census.is_stuck(job)}
 
 
-def _brief(catalog: Catalog, job: Job[object]) -> dict[str, object]:
-    # Large arguments are stored apart, and a list leaves them there.
-    arguments = _readable(catalog.shown(job.row.task, job.row.arguments) or None, indent=None)
+def _more_facts(job: Job[object], causes: Mapping[int, str]) -> dict[str, object]:
+    row = job.row
     return {
-        **job_summary(job),
-        **_more_facts(job),
-        "arguments": arguments and _cut(arguments, LONGEST_IN_LIST),
-        "error": _cut(job.error or "", LONGEST_IN_LIST) or None,
+        "rescues": job.rescues,
+        "parent": job.parent,
+        "children": row.children,
+        "stuck": causes.get(job.id) if row.state == RUNNING else None,
+        "stopping": row.awaits == ITS_CANCELLATION,
+        "waiting_for": "its children" if row.awaits == ITS_CHILDREN else None,
     }
 
 
-def _full(catalog: Catalog, job: Job[object]) -> dict[str, object]:
+def _brief(catalog: Catalog, job: Job[object], causes: Mapping[int, str]) -> dict[str, object]:
+    return {
+        **job_summary(job),
+        **_more_facts(job, causes),
+        # Large arguments are stored apart, and a list leaves them there.
+        "arguments": texts.in_list(catalog.shown(job.row.task, job.row.arguments) or None),
+        "error": texts.cut(job.error),
+    }
+
+
+def _full(catalog: Catalog, job: Job[object], causes: Mapping[int, str]) -> dict[str, object]:
     row = job.row
     return {
         **job_details(job),
-        **_more_facts(job),
-        "arguments": _readable(catalog.shown(row.task, row.arguments)),
-        "result": _readable(row.result),
-        "checkpoint": _readable(row.checkpoint),
+        **_more_facts(job, causes),
+        "arguments": texts.whole(catalog.shown(row.task, row.arguments)),
+        "result": texts.whole(row.result),
+        "checkpoint": texts.whole(row.checkpoint),
         "successor": row.successor,
     }
-
-
-def _readable(stored: str | None, indent: int | None = 2) -> str | None:
-    if stored is None:
-        return None
-    if len(stored) <= LONGEST_VALUE:
-        stored = json.dumps(json.loads(stored), ensure_ascii=False, indent=indent)
-    return _cut(stored, LONGEST_VALUE)
-
-
-def _cut(text: str, longest: int) -> str:
-    if len(text) <= longest:
-        return text
-    return f"{text[:longest]}… ({len(text) - longest:,} more characters)"

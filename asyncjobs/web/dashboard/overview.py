@@ -13,17 +13,16 @@ from .shared import SharedRead
 class Overview:
     """Answers `/api/overview` and `/metrics`, from one shared read of the queue."""
 
-    def __init__(self, jobs: JobQueue) -> None:
-        self._engine = jobs.engine
+    def __init__(self) -> None:
         self._reading = SharedRead(lambda session: metrics.read(session.store))
         self._json = SharedRead(self._as_json)
         self._metrics = SharedRead(self._as_metrics)
 
-    async def json(self, given: Parameters) -> Reply:
-        return await self._json.get(await self._engine.opened())
+    async def json(self, queue: JobQueue, given: Parameters) -> Reply:
+        return await self._json.get(await queue.engine.opened())
 
-    async def metrics(self, given: Parameters) -> Reply:
-        return await self._metrics.get(await self._engine.opened())
+    async def metrics(self, queue: JobQueue, given: Parameters) -> Reply:
+        return await self._metrics.get(await queue.engine.opened())
 
     def forget(self) -> None:
         """Operators see their own changes at once."""

@@ -1,8 +1,9 @@
 """Which admin routes there are, and who may ask."""
 
 import re
+import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...api.queue import JobQueue
 from ...core import options
@@ -10,12 +11,11 @@ from ...core.errors import Error, JobNotFound, StoreError, TaskNotFound, UsageEr
 from ...store.schema import migrations
 from ..internal import signing
 from ..messages import NOT_FOUND, Reply, Request, text_reply
-from . import files, urls
-from .changes import RUN_PARAMETERS, Changes
+from . import bulk, changes, files, jobs, schedules, tasks, urls
+from .changes import REENABLE_PARAMETERS, RUN_PARAMETERS
 from .health import Health
-from .jobs import JobViews
 from .overview import Overview
-from .parameters import Parameters
+from .parameters import Parameters, whole_number
 
 _READS = ("GET", "HEAD")
 _WRITES = ("POST",)
@@ -35,6 +35,9 @@ _SIGNED_ID = text_reply(
     "this URL names a task by id, which may have been another task's in the database that it was "
     "made for: get a new URL from `asyncjobs tasks --urls`",
 )
+_TOO_LATE = text_reply(
+    409, "this request arrived after its sender had stopped waiting, so nothing was changed"
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class _Route:
     """One path, the function that answers it, and the parameters that it `takes`."""
 
     methods: tuple[str, ...]
-    # A regular expression, whose groups are passed to `answer` after the parameters.
+    # A regular expression, whose groups are passed to `answer` after the queue and parameters.
     path: str
     answer: Callable[..., Awaitable[Reply]]
     takes: tuple[str, ...] = ()
@@ -50,30 +53,33 @@ class _Route:
     for_cron: bool = False
 
 
+def _routes(health: Health, overview: Overview) -> tuple[_Route, ...]:
+    return (
+        _Route(_READS, "/health", health.check),
+        _Route(_READS, "/metrics", overview.metrics),
+        _Route(_READS, "/api/overview", overview.json),
+        _Route(_READS, "/api/jobs", jobs.many, jobs.PARAMETERS),
+        _Route(_WRITES, "/api/jobs/retry", bulk.retry, bulk.PARAMETERS),
+        _Route(_WRITES, "/api/jobs/cancel", bulk.cancel, bulk.PARAMETERS),
+        _Route(_READS, "/api/jobs/([^/]+)", jobs.one),
+        _Route(_READS, "/api/schedules", schedules.page, schedules.PARAMETERS),
+        _Route(_READS, "/api/tasks/([^/]+)/parameters", tasks.parameters),
+        _Route(_WRITES, "/api/tasks/([^/]+)/disable", changes.disable),
+        _Route(_WRITES, "/api/tasks/([^/]+)/enable", changes.enable),
+        _Route(_WRITES, "/tasks/([^/]+)/run", changes.run, RUN_PARAMETERS, for_cron=True),
+        _Route(_WRITES, "/reenable", changes.reenable, REENABLE_PARAMETERS, for_cron=True),
+    )
+
+
 class AdminRoutes:
     """Finds the route of a request, checks its token or signature, and answers it."""
 
-    def __init__(self, jobs: JobQueue, token: str) -> None:
-        self._engine = jobs.engine
+    def __init__(self, queue: JobQueue, token: str) -> None:
         self._token = token
         self._files = files.load()
-        overview = self._overview = Overview(jobs)
-        views, changes = JobViews(jobs), Changes(jobs)
-        selection = ("ids", "task", "state")
-        listing = ("task", "state", "parent", "after", "limit", "order")
-        self._routes = (
-            _Route(_READS, "/health", Health(jobs).check),
-            _Route(_READS, "/metrics", overview.metrics),
-            _Route(_READS, "/api/overview", overview.json),
-            _Route(_READS, "/api/jobs", views.many, listing),
-            _Route(_WRITES, "/api/jobs/retry", changes.retry, selection),
-            _Route(_WRITES, "/api/jobs/cancel", changes.cancel, selection),
-            _Route(_READS, "/api/jobs/([^/]+)", views.one),
-            _Route(_WRITES, "/api/tasks/([^/]+)/disable", changes.disable),
-            _Route(_WRITES, "/api/tasks/([^/]+)/enable", changes.enable),
-            _Route(_WRITES, "/tasks/([^/]+)/run", changes.run, RUN_PARAMETERS, for_cron=True),
-            _Route(_WRITES, "/reenable", changes.reenable, ("actions", "dry_run"), for_cron=True),
-        )
+        self._queue = queue
+        self._overview = Overview()
+        self._routes = _routes(Health(), self._overview)
 
     async def handle(self, request: Request) -> Reply:
         """Answer a request under the prefix. Our own errors become replies."""
@@ -82,9 +88,10 @@ class AdminRoutes:
         for route in self._routes:
             if found := re.fullmatch(route.path, request.path.removesuffix("/")):
                 try:
-                    return await self._answer(route, request, found)
+                    reply = await self._answer(route, request, found)
                 except Error as error:
-                    return text_reply(_status(error), str(error))
+                    reply = text_reply(_status(error), _for_operators(error))
+                return replace(reply, headers={**reply.headers, "Asyncjobs-Time": str(_clock())})
         return NOT_FOUND
 
     async def _answer(self, route: _Route, request: Request, found: re.Match[str]) -> Reply:
@@ -95,6 +102,9 @@ class AdminRoutes:
         methods = ("GET", *route.methods) if signed else route.methods
         if request.method not in methods:
             return _only(methods)
+        deadline = request.headers.get("asyncjobs-deadline")
+        if deadline is not None and whole_number("Asyncjobs-Deadline", deadline) < _clock():
+            return _TOO_LATE
         given = Parameters.of(request)
         if signed:
             expected = urls.signature(self._token, found[0], given.actions)
@@ -109,14 +119,14 @@ class AdminRoutes:
             # A misspelled filter or dry_run would otherwise change more than was meant.
             options.refuse_unknown(found[0], given.names, route.takes)
         try:
-            return await route.answer(given, *found.groups())
+            return await route.answer(self._queue, given, *found.groups())
         finally:
             if route.methods is _WRITES:
                 self._overview.forget()
 
     async def _had_id_urls(self) -> bool:
         """Whether the database dates from the release that printed URLs with ids."""
-        session = await self._engine.opened()
+        session = await self._queue.engine.opened()
         return await session.store.read(migrations.first_format) == 1
 
     def _has_token(self, request: Request) -> bool:
@@ -127,6 +137,19 @@ class AdminRoutes:
 def _only(methods: tuple[str, ...]) -> Reply:
     allowed = ", ".join(methods)
     return text_reply(405, f"this route takes only {allowed}", {"Allow": allowed})
+
+
+def _clock() -> int:
+    """In milliseconds, as a browser counts."""
+    return time.time_ns() // 1_000_000
+
+
+def _for_operators(error: Error) -> str:
+    """The error's message, without advice for code that waits for its own transaction."""
+    cause, is_locked, _ = str(error).partition(". If the calling code ")
+    if is_locked:
+        return f"{cause}. Try again, or end the transaction or the stopped process that holds it"
+    return cause
 
 
 def _status(error: Error) -> int:

@@ -3,25 +3,41 @@
 import { query } from "./routes.js";
 import { token } from "./token.js";
 
-const READ_TIMEOUT = 15_000;
+const PATIENCE = 12_000;
+// An app that was hung refuses a change that is older than this, so none happens by surprise.
+const DEADLINE = 10_000;
+const NO_ANSWER = "The app does not answer.";
+const IN_DOUBT = `${NO_ANSWER} It may have made the change first, so look before you try again.`;
 
-export const get = (path, parameters = {}) =>
-  call(path + query(parameters), { signal: AbortSignal.timeout(READ_TIMEOUT) });
+// How far the app's clock is ahead of the browser's.
+let clockOffset = null;
 
-export const post = (path, parameters = {}) =>
-  call(path, { method: "POST", body: JSON.stringify(parameters) });
+export const get = (path, parameters = {}) => call(path + query(parameters), {}, NO_ANSWER);
 
-async function call(url, options) {
+/** `extraTime` is for a change to many jobs, in milliseconds. */
+export function post(path, parameters = {}, extraTime = 0) {
+  const headers =
+    clockOffset === null ? {} : { "Asyncjobs-Deadline": Date.now() + clockOffset + DEADLINE };
+  const request = { method: "POST", headers, body: JSON.stringify(parameters) };
+  return call(path, request, parameters.dry_run ? NO_ANSWER : IN_DOUBT, extraTime);
+}
+
+async function call(url, request, noAnswer, extraTime = 0) {
   // A header cannot carry other characters, and no token has them.
   const bearer = (token() ?? "").replace(/[^ -~]/g, "?");
-  const headers = { Authorization: `Bearer ${bearer}`, "Content-Type": "application/json" };
-  const response = await fetch(url, { ...options, headers }).catch(() => {
-    throw new Error("The app does not answer.");
-  });
+  const headers = { ...request.headers, Authorization: `Bearer ${bearer}` };
+  const controller = new AbortController();
+  const timer = setTimeout(() => controller.abort(), PATIENCE + extraTime);
+  const { response, text } = await fetch(url, { ...request, headers, signal: controller.signal })
+    .then(async (response) => ({ response, text: await response.text() }))
+    .catch(() => Promise.reject(new Error(noAnswer)))
+    .finally(() => clearTimeout(timer));
+  const appTime = response.headers.get("Asyncjobs-Time");
+  if (appTime) clockOffset = appTime - Date.now();
   const type = response.headers.get("Content-Type") ?? "";
-  if (response.ok && type.includes("json")) return response.json();
-  const message = type.includes("text/plain")
-    ? (await response.text()).trim()
-    : `Something in front of the queue answered in its place, with status ${response.status}.`;
+  if (response.ok && type.includes("json")) return JSON.parse(text);
+  const message =
+    (type.includes("text/plain") && text.trim()) ||
+    `Something in front of the queue answered in its place, with status ${response.status}.`;
   throw Object.assign(new Error(message), { status: response.status });
 }

@@ -1,13 +1,15 @@
 // What surrounds every view: the bar at the top, and the notice that contact is lost.
 
 import { h } from "./dom.js";
-import { brand, icon } from "./parts.js";
+import { brand, icon, notice } from "./parts.js";
 
 const SECTIONS = [
   ["", "Overview"],
   ["tasks", "Tasks"],
   ["jobs", "Jobs"],
+  ["schedules", "Schedules"],
 ];
+const STALE = "Trying again. What you see may be out of date.";
 const THEME_KEY = "asyncjobs theme";
 const root = document.documentElement;
 
@@ -44,16 +46,7 @@ export function frame({ section, findings, trouble, logOut }, content) {
     h(
       "main.stack",
       trouble &&
-        h(
-          "div.finding.failed",
-          { role: "alert" },
-          icon("alert"),
-          h(
-            "div",
-            h("strong", trouble.message),
-            h("p.muted", "Trying again. What you see may be out of date."),
-          ),
-        ),
+        h("div.offline", { role: "alert" }, notice("failed", "alert", trouble.message, STALE)),
       content,
     ),
   ];

@@ -1,125 +1,126 @@
 // Jobs, filtered and a page at a time, to retry or cancel in bulk.
 
-import { CANCEL, RETRY, changeJobs } from "./actions.js";
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { STATES, count } from "./figures.js";
-import { amount, capitalized, compact, number } from "./format.js";
-import { jobColumns } from "./job-table.js";
+import { capitalized, compact, number } from "./format.js";
+import { CANCEL, RETRY, changeAll, changeJobs } from "./job-actions.js";
+import { jobTable } from "./job-table.js";
 import { redraw } from "./live.js";
-import { button, empty, table } from "./parts.js";
+import { button, empty, pager, select, taskSelect, whenLoaded } from "./parts.js";
 import { jobLink, jobsLink } from "./routes.js";
 
-export function jobsView({ task, state, parent, order, after }) {
-  const filter = { task, state, parent, order };
+const ORDERS = [
+  ["", "Newest first"],
+  ["oldest", "Oldest first"],
+];
+
+export function jobsView({ task, state, order, after, before, ...others }) {
+  const filter = { task, state, ...others };
+  const link = (changes) => jobsLink({ ...filter, order, ...changes });
+  // The overview counts jobs only by task and state.
+  const isCounted = !Object.keys(others).length;
+  // The state in which each ticked job was shown.
   const chosen = new Map();
-  const link = (changes) => jobsLink({ ...filter, ...changes });
   let page = null;
 
   async function load() {
-    // The page holds still while the reader is choosing from it.
-    if (!chosen.size) page = await get("api/jobs", { ...filter, after });
-    return page;
-  }
-
-  function choose(jobs, checked) {
-    for (const job of jobs) checked ? chosen.set(job.id, job) : chosen.delete(job.id);
-    redraw();
+    if (chosen.size) {
+      // No row comes or goes while the reader is choosing, but each shows its present state.
+      const ids = page.jobs.map((job) => job.id);
+      const { jobs, as_of } = await get("api/jobs", { ids, order, limit: ids.length });
+      return { ...page, jobs, as_of };
+    }
+    return get("api/jobs", { ...filter, order, after, before });
   }
 
   function checkbox(label, jobs) {
     const checked = jobs.every((job) => chosen.has(job.id));
-    const onchange = ({ target }) => choose(jobs, target.checked);
+    function onchange({ target }) {
+      for (const job of jobs)
+        target.checked ? chosen.set(job.id, job.state) : chosen.delete(job.id);
+      redraw();
+    }
     return h("input", { type: "checkbox", "aria-label": label, checked, onchange });
   }
 
-  function onChosen(action) {
-    const ids = [...chosen.keys()].filter((id) => action.states.includes(chosen.get(id).state));
-    const change = () =>
-      changeJobs(action, amount(ids.length, "job"), { ids }, () => chosen.clear());
-    return ids.length > 0 && button(`${action.verb} ${ids.length} selected`, change);
+  function untickChanged() {
+    for (const [id, shown] of chosen) {
+      if (page.jobs.find((job) => job.id === id)?.state !== shown) chosen.delete(id);
+    }
   }
 
-  function onAll(action, jobs) {
-    if (!jobs || parent || !action.states.includes(state)) return null;
-    const what = `${amount(jobs, `${state} job`)}${task ? ` of ${task}` : ""}`;
-    const change = () => changeJobs(action, what, { task, state });
-    return button(`${action.verb} all ${number(jobs)}`, change, { "data-key": action.verb });
+  function onChosen(action) {
+    const jobs = page.jobs.filter((job) => chosen.has(job.id) && action.appliesTo(job));
+    const change = () => changeJobs(action, jobs, page.as_of, () => chosen.clear());
+    return jobs.length > 0 && button(`${action.verb} ${jobs.length} selected`, change);
   }
+
+  function onAll(action, tasks) {
+    const [only, ...more] = page?.states ?? [];
+    if (more.length || !action.states.includes(only) || !page.jobs.some(action.appliesTo)) return;
+    const change = () => changeAll(action, filter, only, scope());
+    const label = `${action.verb} all ${isCounted ? number(count(tasks, [only])) : "that match"}`;
+    return button(label, change, { "data-key": action.verb });
+  }
+
+  const scope = () => (page.task ? ` of ${page.task}` : "") + (isCounted ? "" : " that match");
 
   function tab(name, tasks) {
-    const current = (name ?? "") === (state ?? "");
+    const current = (name ?? "") === (page?.states?.join() ?? state ?? "");
     return h(
       "a",
       { href: link({ state: name }), "aria-current": current && "true" },
       capitalized(name ?? "all"),
-      !parent && h("span.tally", compact(count(tasks, name ? [name] : STATES))),
+      isCounted && h("span.tally", compact(count(tasks, name ? [name] : STATES))),
     );
   }
 
-  function select(label, name, options) {
-    const onchange = ({ target }) => (location.hash = link({ [name]: target.value }));
-    const option = ([value, text]) =>
-      h("option", { value, selected: value === filter[name] }, text);
-    // A new element for a new filter, since a <select> remembers what was last picked in it.
-    const key = `${name} ${filter[name]}`;
-    return h(
-      "select",
-      { id: name, "aria-label": label, "data-key": key, onchange },
-      options.map(option),
-    );
-  }
-
-  function draw(overview, { jobs, next }) {
-    const tasks = overview.tasks.filter((each) => !task || each.handle === task);
-    const handles = overview.tasks.map(({ handle }) => handle).sort();
-    const matching = STATES.includes(state) ? count(tasks, [state]) : 0;
+  function list(now) {
+    const { jobs, states } = page;
     const choice = {
       name: "",
       kind: "choice",
       head: checkbox("Select all on this page", jobs),
       cell: (job) => checkbox(`Select job ${job.id}`, [job]),
     };
+    if (jobs.length) return jobTable(jobs, now, choice);
+    const isFirst = !after && !before;
+    return empty(
+      ["No", !isFirst && "more", states?.join(" or "), `jobs${scope()}`].filter(Boolean).join(" "),
+      isFirst
+        ? "They will appear here as soon as there are any."
+        : h("a", { href: link({}) }, "Go to the first page"),
+    );
+  }
+
+  function draw(overview, loaded) {
+    page = loaded.data;
+    untickChanged();
+    const handle = page?.task ?? task;
+    const tasks = overview.tasks.filter((each) => !handle || each.handle === handle);
+    const { parent } = filter;
+    const title = parent
+      ? ["Children of ", h("a", { href: jobLink(parent) }, `job ${parent}`)]
+      : "Jobs";
+    const tabs = [null, ...STATES].map((name) => tab(name, tasks));
+    const buttons = [RETRY, CANCEL].map((each) => (chosen.size ? onChosen : onAll)(each, tasks));
     return [
       h(
         "div.heading",
-        h(
-          "h1",
-          parent ? ["Children of ", h("a", { href: jobLink(parent) }, `job ${parent}`)] : "Jobs",
-        ),
-        select("Task", "task", [["", "All tasks"], ...handles.map((handle) => [handle, handle])]),
-        select("Order", "order", [
-          ["", "Newest first"],
-          ["oldest", "Oldest first"],
-        ]),
+        h("h1", title),
+        taskSelect(overview.tasks, handle, (task) => link({ task })),
+        select("Order", ORDERS, order, (order) => link({ order })),
         goToJob(),
       ),
       h(
         "section.card",
-        h(
-          "div.toolbar",
-          h(
-            "nav.tabs",
-            { "aria-label": "State" },
-            [null, ...STATES].map((name) => tab(name, tasks)),
-          ),
-          h(
-            "div.buttons",
-            [RETRY, CANCEL].map((each) => (chosen.size ? onChosen(each) : onAll(each, matching))),
-          ),
-        ),
-        jobs.length
-          ? table([choice, ...jobColumns(overview.now)], jobs)
-          : empty(
-              `No ${after ? "more " : ""}${state ? `${state} ` : ""}jobs${task ? ` of ${task}` : ""}`,
-              "They will appear here as soon as there are any.",
-            ),
+        h("div.toolbar", h("nav.tabs", { "aria-label": "State" }, tabs), h("div.buttons", buttons)),
+        whenLoaded(loaded, () => list(overview.now), h("a", { href: jobsLink() }, "See all jobs")),
       ),
-      h(
-        "nav.buttons",
-        { "aria-label": "Pages" },
-        after && h("a.button", { href: link({}) }, "First page"),
-        next && h("a.button", { href: link({ after: next }), "data-key": "next" }, "Next page"),
+      pager(
+        page?.previous && link({ before: page.previous }),
+        page?.next && link({ after: page.next }),
       ),
     ];
   }

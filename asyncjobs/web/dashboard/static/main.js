@@ -1,22 +1,23 @@
 // Chooses the view for the address, and draws it whenever there is news.
 //
-// A view has a `title`, optionally a `load` of its own, and `draw(overview, loaded)`.
+// A view has a `title` and `draw(overview, loaded)`. With a `load` of its own, `loaded` has the
+// latest `data` and `error` of that, and `pause` may say how long to wait between two loads.
 
 import { get } from "./api.js";
 import { toasts } from "./dialog.js";
 import { h, patch } from "./dom.js";
 import { record } from "./figures.js";
-import { capitalized } from "./format.js";
 import { frame } from "./frame.js";
 import { jobView } from "./job.js";
 import { jobsView } from "./jobs.js";
 import { onRedraw, watch } from "./live.js";
 import { loginForm } from "./login.js";
 import { overviewView } from "./overview.js";
-import { empty } from "./parts.js";
+import { empty, isRefusal } from "./parts.js";
 import { currentRoute } from "./routes.js";
+import { schedulesView } from "./schedules.js";
 import { tasksView } from "./tasks.js";
-import { dropToken, takeTokenFromAddress, token } from "./token.js";
+import { dropToken, joinOtherTabs, logOutOtherTabs, takeTokenFromAddress, token } from "./token.js";
 
 const root = h("div");
 let overview, view, loaded, section;
@@ -25,7 +26,9 @@ export function start() {
   document.body.append(root, toasts);
   onRedraw(draw);
   addEventListener("hashchange", navigate);
+  addEventListener("resize", draw);
   navigate();
+  joinOtherTabs({ onToken: navigate, onLogOut: logOut });
 }
 
 function navigate() {
@@ -33,25 +36,26 @@ function navigate() {
   if (!token()) return logOut();
   document.querySelector("dialog")?.close();
   const route = currentRoute();
-  const previous = view;
   view = viewOf(route);
   section = route.section;
   document.title = `${view.title} · asyncjobs`;
   overview ??= watch(loadOverview, 1000);
   loaded?.stop();
-  const before = loaded?.data;
-  loaded = view.load && watch(view.load, 2000);
-  // Another filter keeps the old list until the new one is here, so that the focus stays put.
-  if (loaded && previous?.title === view.title) loaded.data = before;
+  loaded = view.load && watch(view.load, view.pause ?? 2000);
   scrollTo(0, 0);
   draw();
 }
 
 function viewOf({ section, id, parameters }) {
-  if (section === "") return overviewView();
-  if (section === "tasks") return tasksView();
+  if (section === "") return overviewView(parameters);
+  if (section === "tasks") return tasksView(parameters);
   if (section === "jobs") return id ? jobView(id) : jobsView(parameters);
-  return { title: "Not found", draw: () => deadEnd("There is no such view.") };
+  if (section === "schedules") return schedulesView(parameters);
+  const home = h("a", { href: "#/" }, "See the overview");
+  return {
+    title: "Not found",
+    draw: () => h("section.card", empty("There is no such view.", home)),
+  };
 }
 
 async function loadOverview() {
@@ -62,28 +66,25 @@ async function loadOverview() {
 
 function draw() {
   if (!overview) return;
-  const error = loaded?.error ?? overview.error;
-  if (error?.status === 401) return logOut(true);
-  const refused = [400, 404].includes(loaded?.error?.status);
-  const ready = overview.data && (!loaded || loaded.data);
-  const trouble = refused ? overview.error : error;
+  const errors = [overview.error, !isRefusal(loaded?.error) && loaded?.error].filter(Boolean);
+  if (errors.some((error) => error.status === 401)) return logOut(true);
+  const [trouble] = errors;
   const around = {
     section,
     trouble,
     findings: overview.data?.findings.filter((each) => !each.is_advice).length,
-    logOut: () => logOut(),
+    logOut() {
+      logOutOtherTabs();
+      logOut();
+    },
   };
-  const content = refused
-    ? deadEnd(capitalized(error.message))
-    : ready && view.draw(overview.data, loaded?.data);
+  const content = overview.data
+    ? view.draw({ ...overview.data, isStale: Boolean(trouble) }, loaded)
+    : !trouble && h("p.empty.muted", "Loading…");
   const focused = document.activeElement.id;
-  const shown = content || (!trouble && h("p.empty.muted", "Loading…"));
-  patch(root, frame(around, h("div.stack", { "data-key": view.title }, shown)));
+  patch(root, frame(around, h("div.stack", { "data-key": view.title }, content)));
   if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
 }
-
-const deadEnd = (message) =>
-  h("section.card", empty(message, h("a", { href: "#/jobs" }, "See all jobs")));
 
 function logOut(refused = false) {
   dropToken();

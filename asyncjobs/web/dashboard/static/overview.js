@@ -1,6 +1,5 @@
 // The first view: what is wrong, how much is flowing, and who runs it.
 
-import { setEnabled } from "./actions.js";
 import { chart, roundUp } from "./chart.js";
 import { h } from "./dom.js";
 import { STATES, count } from "./figures.js";
@@ -8,6 +7,7 @@ import { amount, capitalized, compact, duration, number } from "./format.js";
 import { badge, button, card, empty, icon, note, table, time, withCode } from "./parts.js";
 import { confirmReenable } from "./reenable.js";
 import { jobsLink } from "./routes.js";
+import { setEnabled } from "./task-actions.js";
 
 const CHARTS = [
   {
@@ -35,9 +35,14 @@ const CHARTS = [
 
 export const overviewView = () => ({
   title: "Overview",
-  draw: ({ now, findings, tasks, runners }) => [
+  draw: ({ now, findings, tasks, runners, isStale }) => [
     h("h1.unseen", "Overview"),
-    h("section.findings", { "aria-label": "Findings" }, allClear(findings), findings.map(finding)),
+    h(
+      "section.findings",
+      { "aria-label": "Findings" },
+      !isStale && allClear(findings),
+      findings.map(finding),
+    ),
     h(
       "div.tiles",
       STATES.map((state) => tile(state, count(tasks, [state]))),

@@ -1,11 +1,12 @@
 // Small pieces that several views share.
 
 import { h } from "./dom.js";
-import { relative } from "./format.js";
+import { capitalized, relative } from "./format.js";
 
 const ICONS = {
   check: "M5 12.5l4.5 4.5L19 7.5",
   alert: "M12 4L2.5 20h19zM12 10v4.5M12 17.2v.1",
+  clock: "M12 3.5a8.5 8.5 0 1 0 0 17a8.5 8.5 0 0 0 0-17zM12 7.5V12l3 2",
   theme: "M20 14.5A8.5 8.5 0 1 1 9.5 4a7 7 0 0 0 10.5 10.5z",
   leave: "M10 4H5v16h5M15 8l4 4-4 4M19 12H9",
 };
@@ -29,6 +30,17 @@ export const card = (title, ...content) =>
 
 export const empty = (title, ...hint) => h("div.empty", h("strong", title), h("p", hint));
 
+/** A coloured box for something that the reader should know, with what can be done about it. */
+export const notice = (tone, symbol, headline, advice, ...buttons) =>
+  h(
+    `div.finding.${tone}`,
+    icon(symbol),
+    h("div", h("strong", headline), advice && h("p.muted", advice)),
+    h("div.buttons", buttons),
+  );
+
+export const nothing = () => h("span.faint", "–");
+
 export const note = (...content) => h("div.note", content);
 
 export const progressBar = (fraction) =>
@@ -42,16 +54,63 @@ export const progressBar = (fraction) =>
 export const withCode = (text) =>
   text.split("`").map((piece, index) => (index % 2 ? h("code", piece) : piece));
 
-/** Each column has a `name`, a `cell` for an item, and optionally a `kind` and its own `head`. */
-export function table(columns, items) {
-  const head = ({ name, kind, head }) => h("th", { class: kind, scope: "col" }, head ?? name);
+export const jsonField = (placeholder) =>
+  h("textarea", { rows: 4, spellcheck: "false", autocapitalize: "off", placeholder });
+
+/** A list to pick from, whose `options` are [value, label] pairs. Picking leads to `link(value)`. */
+export function select(label, options, current, link) {
+  const onchange = ({ target }) => (location.hash = link(target.value));
+  const option = ([value, text]) => h("option", { value, selected: value === current }, text);
+  // A new element for a new value, since a <select> remembers what was last picked in it.
+  const key = `${label} ${current}`;
+  const id = label.toLowerCase().replaceAll(" ", "-");
+  return h("select", { id, "aria-label": label, "data-key": key, onchange }, options.map(option));
+}
+
+export function taskSelect(tasks, current, link) {
+  const options = tasks
+    .map(({ handle }) => handle)
+    .sort()
+    .map((handle) => [handle, handle]);
+  return select("Task", [["", "All tasks"], ...options], current, link);
+}
+
+export const isRefusal = (error) => [400, 404].includes(error?.status);
+
+/** What `draw` makes of a view's own data, or why there is none. */
+export function whenLoaded({ data, error }, draw, ...hint) {
+  if (isRefusal(error)) return empty(capitalized(error.message), hint);
+  return data ? draw(data) : h("p.empty.muted", error ? "Nothing to show yet." : "Loading…");
+}
+
+/** Links to the pages before and after, each of which may be absent. */
+export const pager = (previous, next) =>
+  h(
+    "nav.buttons",
+    { "aria-label": "Pages" },
+    previous && h("a.button", { href: previous, "data-key": "previous" }, "Previous page"),
+    next && h("a.button", { href: next, "data-key": "next" }, "Next page"),
+  );
+
+/**
+ * Each column has a `name`, a `cell` for an item, and optionally a `kind`, its own `head` and the
+ * direction in which it is `sorted`. In a window that is `narrow`, each row becomes a small grid.
+ */
+export function table(columns, items, { kind = "", narrow = 760, key = (item) => item.id } = {}) {
+  const head = ({ name, kind, head, sorted }) =>
+    h("th", { class: kind, scope: "col", "aria-sort": sorted }, head ?? name);
   const cell = (item, { name, kind, cell }) =>
     h("td", { class: kind, "data-label": name }, cell(item));
   const row = (item) =>
     h(
       "tr",
-      { "data-key": item.id },
+      { "data-key": key(item) },
       columns.map((column) => cell(item, column)),
     );
-  return h("table", h("thead", h("tr", columns.map(head))), h("tbody", items.map(row)));
+  return h(
+    "table",
+    { class: `${kind} ${innerWidth <= narrow ? "stacked" : ""}`, "data-key": kind },
+    h("thead", h("tr", columns.map(head))),
+    h("tbody", items.map(row)),
+  );
 }

@@ -1,7 +1,7 @@
 // Re-enable lists: nothing is applied before the reader has seen what it would change.
 
 import { post } from "./api.js";
-import { confirmThen, perform } from "./dialog.js";
+import { confirmThen, waitFor } from "./dialog.js";
 import { h } from "./dom.js";
 import { amount } from "./format.js";
 import { redraw } from "./live.js";
@@ -17,13 +17,24 @@ const HELP =
 const dryRun = (actions) => post("reenable", { actions, dry_run: true });
 
 export async function confirmReenable(actions, afterwards = () => {}) {
-  const report = await dryRun(actions).catch((error) => error);
-  if (report instanceof Error) return perform(() => Promise.reject(report));
+  const report = await waitFor(dryRun(actions));
+  if (!report) return;
+  const shown = {
+    as_of: report.as_of,
+    only_jobs: report.changed.flatMap(({ jobs }) => jobs.map((job) => job.id)),
+    only_tasks: report.changed.filter((task) => task.was_disabled).map((task) => task.id),
+  };
   const question = { title: `Re-enable ${actions}?`, content: preview(report), verb: "Re-enable" };
   confirmThen(question, async () => {
-    const { changed } = await post("reenable", { actions });
+    const { changed } = await post("reenable", { actions, ...shown });
     afterwards();
-    return changed.length ? `Re-enabled ${amount(changed.length, "task")}.` : "Nothing changed.";
+    const jobs = changed.flatMap((task) => task.jobs).length;
+    const tasks = changed.filter((task) => task.was_disabled).length;
+    const outcome = [
+      tasks && `Enabled ${amount(tasks, "task")}.`,
+      jobs && `Took ${amount(jobs, "job")} back.`,
+    ];
+    return outcome.filter(Boolean).join(" ") || "Nothing was changed.";
   });
 }
 

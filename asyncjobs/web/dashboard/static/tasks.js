@@ -1,15 +1,16 @@
 // Every task, with its switches.
 
-import { runTask, setEnabled } from "./actions.js";
 import { h } from "./dom.js";
-import { capitalized, duration, number, secondsBetween } from "./format.js";
+import { capitalized, duration, number, relative, secondsBetween } from "./format.js";
 import { redraw } from "./live.js";
-import { badge, button, empty, note, table, time, withCode } from "./parts.js";
+import { badge, button, empty, note, nothing, table, time, withCode } from "./parts.js";
 import { reenableBox } from "./reenable.js";
 import { jobLink, jobsLink } from "./routes.js";
+import { runTask, setEnabled } from "./task-actions.js";
 
 const TONES = { ENABLED: "done", RUNNING: "running", DISABLED: "cancelled" };
 const VERDICTS = { leave: "never rescued", force: "always re-enabled" };
+const LAYOUT = { kind: "tasks", narrow: 1180 };
 
 export function tasksView() {
   const drawBox = reenableBox();
@@ -22,13 +23,13 @@ export function tasksView() {
 
   function draw({ now, tasks }) {
     const found = tasks.filter((task) => task.handle.toLowerCase().includes(search));
-    const nothing = tasks.length
+    const none = tasks.length
       ? empty("No such task", `No handle contains “${search}”.`)
       : empty("No tasks yet", withCode("Register a function with `@jobs.task`."));
     const field = { type: "search", placeholder: "Find a task", "aria-label": "Find a task" };
     return [
       h("div.heading", h("h1", "Tasks"), h("input", { ...field, oninput })),
-      h("section.card", found.length ? table(columns(now), found) : nothing),
+      h("section.card", found.length ? table(columns(now), found, LAYOUT) : none),
       drawBox(),
     ];
   }
@@ -42,16 +43,10 @@ const columns = (now) => [
     kind: "lead",
     cell: (task) => [
       h("a.name", { href: jobsLink({ task: task.handle }) }, task.handle),
-      note(traits(task).join(" · ")),
-    ],
-  },
-  {
-    name: "Status",
-    kind: "status",
-    cell: (task) => [
+      " ",
       badge(task.status.toLowerCase(), TONES[task.status]),
-      task.stuck > 0 && h("div.note.problem", `${number(task.stuck)} stuck`),
-      task.running_since && note(`for ${duration(secondsBetween(task.running_since, now))}`),
+      task.stuck > 0 && badge(`${number(task.stuck)} stuck`, "failed"),
+      note(traits(task, now).join(" · ")),
     ],
   },
   ...["queued", "delayed", "running", "done", "failed"].map((state) => ({
@@ -63,35 +58,26 @@ const columns = (now) => [
         : h("span.faint", "0"),
   })),
   {
-    name: "Schedule",
-    kind: "schedule",
-    cell: ({ schedule, schedules, next_run }) =>
-      schedule || schedules
-        ? [
-            schedule && h("code", schedule),
-            schedules > 0 && h("div", `${number(schedules)} made at run time`),
-            next_run && note("next ", time(next_run, now)),
-          ]
-        : h("span.faint", "–"),
-  },
-  {
     name: "Last result",
     kind: "last",
     cell: ({ last_result, last_job, last_run }) =>
       last_result
         ? [h("a", { href: jobLink(last_job) }, badge(last_result)), note(time(last_run, now))]
-        : h("span.faint", "–"),
+        : nothing(),
   },
   { name: "", head: h("span.unseen", "Actions"), kind: "controls", cell: switches },
 ];
 
-function traits({ id, manual, concurrency, rate_limit, verdict }) {
+function traits(task, now) {
+  const { id, manual, concurrency, rate_limit, verdict, running_since, next_run } = task;
   return [
     `id ${id}`,
     manual && "manual",
     concurrency && `${number(concurrency)} at a time`,
     rate_limit && `${number(rate_limit[0])} per ${duration(rate_limit[1])}`,
     VERDICTS[verdict],
+    running_since && `running for ${duration(secondsBetween(running_since, now))}`,
+    next_run && `next run ${relative(next_run, now)}`,
   ].filter(Boolean);
 }
 

@@ -1,56 +1,28 @@
 """The dashboard in a real browser."""
 
 import re
-import socket
 import sqlite3
 from contextlib import closing
-from urllib.parse import quote
 
 import aiohttp
 import pytest
-import pytest_asyncio
 from aiohttp import web
 from playwright.async_api import expect
 
 import asyncjobs
-from tests.support.admin import TOKEN, leave_stuck, operating
-from tests.support.browsers import chromium
-from tests.support.hosts import listening_socket, serve_aiohttp
-from tests.support.queues import counted, reaches, total
+from tests.support.admin import TOKEN, operating
+from tests.support.hosts import serve_aiohttp
+from tests.support.queues import reaches, total
+from tests.web.browser.using import LOGIN, MARKUP, click, follow, mail, visit
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="package")
 
-LOGIN = f"#token={quote(TOKEN)}"
-MARKUP = '<img src=x onerror="alert(1)"><b>bold</b>'
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    async with chromium() as browser:
-        yield browser
-
-
-@pytest_asyncio.fixture(loop_scope="module")
-async def page(browser):
-    """A fresh tab. A script error or a breach of the content security policy fails the test."""
-    page, errors = await browser.new_page(), []
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("console", lambda line: "Security Policy" in line.text and errors.append(line.text))
-    yield page
-    await page.close()
-    assert not errors
-
-
-@pytest.fixture
-def queue(sqlite_file):
-    return asyncjobs.JobQueue(sqlite_file)
-
-
-async def mail(to=None): ...
-
-
-async def click(page, name):
-    await page.get_by_role("button", name=name, exact=True).last.click()
+# Once the next frame is drawn: the page and the cards that would have to be scrolled sideways.
+OVERFLOWING = """async () => {
+  await new Promise(requestAnimationFrame);
+  const boxes = [...document.querySelectorAll("html, section.card")];
+  return boxes.filter((box) => box.scrollWidth > box.clientWidth).map((box) => box.innerText);
+}"""
 
 
 async def test_the_link_logs_in_and_the_token_is_in_no_address(adapter, page, queue):
@@ -82,7 +54,12 @@ async def test_a_shared_link_leads_through_the_login_form_by_keyboard(page, queu
         await page.keyboard.press("Enter")
         await reaches(queue, job, "cancelled")
 
+        other_tab = await page.context.new_page()
+        await other_tab.goto(page.url)
+        await expect(other_tab.locator("h1")).to_contain_text(f"mail #{job.id}")
+
         await click(page, "Log out")
+        await expect(other_tab.get_by_label("Admin token")).to_be_visible()
         await page.reload()
         await expect(page.get_by_label("Admin token")).to_be_visible()
 
@@ -118,9 +95,9 @@ async def test_a_failed_job_shows_html_as_text_and_is_retried(page, queue):
         job = await reaches(queue, await render.enqueue(MARKUP), "failed")
         await page.goto(admin.url + LOGIN)
         await page.locator(".tile.failed").click()
-        await expect(page.locator("td .problem")).to_have_text(f"ValueError: {MARKUP}")
+        await expect(page.locator("summary.problem")).to_have_text(f"ValueError: {MARKUP}")
         await page.get_by_role("link", name=f"render #{job.id}").click()
-        await expect(page.locator("details pre")).to_contain_text(f"ValueError: {MARKUP}")
+        await expect(page.locator(".history pre")).to_contain_text(f"ValueError: {MARKUP}")
         await expect(page.locator("main img, main b")).to_have_count(0)
         await click(page, "Retry")
         await click(page, "Yes, retry")
@@ -128,57 +105,27 @@ async def test_a_failed_job_shows_html_as_text_and_is_retried(page, queue):
     assert calls == [MARKUP, MARKUP]
 
 
-async def test_a_stuck_task_is_reenabled_after_a_preview(page, queue, sqlite_file):
-    job_id = await leave_stuck(sqlite_file)
-    queue.task(mail, name="backup")
-    async with operating(queue, run_rate="auto") as admin:
-        await page.goto(admin.url + LOGIN)
-        await click(page, "Re-enable…")
-        await expect(page.get_by_role("dialog")).to_contain_text(f"Job {job_id}")
-        await click(page, "Go back")
-
-        await page.get_by_role("link", name="Tasks").click()
-        await expect(page.get_by_text("1 stuck")).to_be_visible()
-        await page.get_by_label("Re-enable list").fill("all,-bakup")
-        await expect(page.get_by_text("did you mean 'backup'")).to_be_visible()
-        await page.get_by_label("Re-enable list").fill("backup, log")
-        await expect(page.locator(".preview")).to_contain_text("1 job taken back")
-        assert (await queue.get(job_id)).state == "running"
-        await click(page, "Apply…")
-        await click(page, "Re-enable")
-        await counted(queue, done=1)
-        await expect(page.get_by_text("1 stuck")).to_be_hidden()
-
-
-async def test_a_task_is_disabled_and_run_with_arguments(page, queue):
-    queue.task(mail)
-    async with operating(queue) as admin:
-        await page.goto(admin.url + LOGIN)
-        await page.get_by_role("link", name="Tasks").click()
-        await click(page, "Disable")
-        await expect(page.locator("td.status")).to_have_text("disabled")
-        await click(page, "Run now")
-        await page.get_by_label("Arguments").fill('{"whom": 1}')
-        await click(page, "Enqueue")
-        await expect(page.get_by_role("alert")).to_contain_text("whom")
-        await page.get_by_label("Arguments").fill(f'{{"to": {2**60 + 1}}}')
-        await click(page, "Enqueue")
-        await page.get_by_role("link", name="job 1").click()
-        await expect(page.locator("pre")).to_contain_text(str(2**60 + 1))
-
-
 async def test_jobs_are_filtered_paged_and_cancelled_in_bulk(page, queue):
     task, other = queue.task(mail), queue.task(mail, name="other")
     async with operating(queue) as admin:
-        await task.enqueue_many([{}] * 30)
+        await task.enqueue_many([{}] * 29 + [{"to": "x" * 2000 + "the end"}])
         await other.enqueue()
         await page.goto(admin.url + LOGIN)
         await page.locator(".tile.queued").click()
         await page.get_by_label("Task", exact=True).select_option("mail")
         await expect(page).to_have_url(re.compile(r"#/jobs\?task=mail&state=queued$"))
         await expect(page.locator("a.name").first).to_have_text("mail #30")
-        await page.get_by_role("link", name="Next page").click()
+        await page.get_by_text("Large arguments").click()
+        await expect(page.locator("td pre")).to_contain_text("the end")
+        await follow(page, "Next page")
         await expect(page.locator("tbody tr")).to_have_count(5)
+        await follow(page, "Previous page")
+        await expect(page.locator("a.name").first).to_have_text("mail #30")
+        await expect(page.get_by_text("Previous page")).to_be_hidden()
+
+        await page.goto(f"{admin.url}/#/jobs?task=1&state=Unclaimed&after=6")
+        await expect(page.locator(".toolbar [aria-current]")).to_have_text("Queued30")
+        await expect(page.get_by_label("Task", exact=True)).to_have_value("mail")
 
         await page.get_by_label("Select all").check()
         await page.get_by_label("Select job 2").uncheck()
@@ -219,29 +166,25 @@ async def test_it_works_in_a_sub_application_behind_a_proxy_that_rewrites_paths(
             await expect(page.get_by_text("All clear")).to_be_visible()
 
 
-async def test_it_says_when_the_app_is_away_and_carries_on_when_it_is_back(page, queue):
-    listener = listening_socket()
-    address = listener.getsockname()
-    async with operating(queue, listener=listener) as admin:
-        await page.goto(admin.url + LOGIN)
-        await expect(page.get_by_text("Live")).to_be_visible()
-    await expect(page.get_by_role("alert")).to_contain_text("The app does not answer")
-    async with operating(queue, listener=socket.create_server(address)):
-        await expect(page.get_by_role("alert")).to_be_hidden()
-
-
-async def test_every_view_fits_a_phone_and_the_theme_is_remembered(page, queue):
+async def test_every_view_fits_every_width_and_the_theme_is_remembered(page, queue):
     task = queue.task(mail, name="a_long_handle_" * 8, cron="0 3 * * *")
-    await page.set_viewport_size({"width": 360, "height": 700})
     async with operating(queue) as admin:
         await task.enqueue("x" * 500)
-        await page.goto(admin.url + LOGIN)
-        views = {"": ".plot", "tasks": "td.status", "jobs": "td.wide", "jobs/1": "pre"}
+        await task.schedule("k" * 200, {"to": "x" * 500}, every=3600)
+        await visit(page, admin)
+        views = {
+            "": ".plot",
+            "tasks": "td.last",
+            "jobs": "td.wide",
+            "jobs/1": "pre",
+            "schedules": "td .mono",
+        }
         for view, part in views.items():
-            await expect(page.get_by_text("Live", exact=True)).to_be_visible()
             await page.goto(f"{admin.url}/#/{view}")
             await expect(page.locator(part).first).to_be_visible()
-            assert await page.evaluate("() => document.documentElement.scrollWidth") <= 360, view
+            for width in (360, 761, 901, 1181):
+                await page.set_viewport_size({"width": width, "height": 700})
+                assert await page.evaluate(OVERFLOWING) == [], (view, width)
 
         await click(page, "Switch between light and dark")
         await page.reload()

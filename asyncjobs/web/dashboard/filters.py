@@ -1,0 +1,17 @@
+"""Which jobs a request is about. Lists and changes read the same parameters in the same way."""
+
+from dataclasses import replace
+
+from ...api import selection
+from ...core.model import JobFilter
+from ...engine.session import Session
+from .parameters import Parameters
+
+NAMES = ("ids", "task", "state", "parent")
+
+
+async def read(session: Session, given: Parameters) -> JobFilter:
+    wanted = await selection.job_filter(
+        session.catalog, given.numbers("ids"), given.text("task"), given.listed("state")
+    )
+    return replace(wanted, parent=given.number("parent"))

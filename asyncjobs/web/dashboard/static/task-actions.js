@@ -1,0 +1,37 @@
+// What an operator can do to a task.
+
+import { get, post } from "./api.js";
+import { confirmThen, perform, waitFor } from "./dialog.js";
+import { h } from "./dom.js";
+import { jsonField } from "./parts.js";
+import { jobLink } from "./routes.js";
+
+const pathOf = (handle) => `tasks/${encodeURIComponent(handle)}`;
+
+export const setEnabled = (handle, enabled) =>
+  perform(async () => {
+    const { changed } = await post(`api/${pathOf(handle)}/${enabled ? "enable" : "disable"}`);
+    if (!changed) return `${handle} was already ${enabled ? "enabled" : "disabled"}.`;
+    return enabled ? `Enabled ${handle}.` : `Disabled ${handle}. Its jobs are kept, and wait.`;
+  });
+
+export async function runTask({ handle, status }) {
+  const { parameters } = (await waitFor(get(`api/${pathOf(handle)}/parameters`))) ?? {};
+  if (!parameters) return;
+  const needed = parameters.filter((each) => !each.optional);
+  const example = (needed.length ? needed : parameters).map(({ name }) => `"${name}": …`);
+  const field = jsonField(`{${example.join(", ")}}`);
+  const content = [
+    status === "DISABLED" && h("p", "The task is disabled, so the job will wait."),
+    parameters.length
+      ? [h("ul.preview", parameters.map(parameter)), h("label", "Arguments as JSON", field)]
+      : h("p", "It takes no arguments."),
+  ];
+  confirmThen({ title: `Run ${handle} now?`, content, verb: "Enqueue" }, async () => {
+    const { id } = await post(`${pathOf(handle)}/run`, { arguments: field.value.trim() || null });
+    return ["Enqueued ", h("a", { href: jobLink(id) }, `job ${id}`), "."];
+  });
+}
+
+const parameter = ({ name, type, optional }) =>
+  h("li.mono", h("strong", name), type && `: ${type}`, optional && h("span.muted", " (optional)"));
