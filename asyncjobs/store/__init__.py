@@ -5,7 +5,7 @@ import importlib.util
 from ..core.errors import StoreError
 from .base import Store
 from .location import Database as Database
-from .location import file_of_url, parse
+from .location import file_of_url, parse, test_queue_of
 
 
 def check_database(database: object) -> None:
@@ -24,7 +24,9 @@ def new_store(database: Database, durability: str) -> Store:
             )
         from .sqlite import SqliteStore
 
-        return SqliteStore(location if scheme == "file" else file_of_url(location), durability)
+        if scheme == "file":
+            return SqliteStore(location, durability)
+        return SqliteStore(file_of_url(location), durability, test_queue_of(location))
     require_asyncpg()
     from .postgres import PostgresStore
 

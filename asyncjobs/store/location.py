@@ -36,6 +36,9 @@ _DRIVER_OPTIONS = (
     "cache",
 )
 _USUAL_OPTIONS = (("mode", "rwc"),)
+# How `testing.isolated` names a queue that shares its file with another.
+TEST_QUEUE = "test_queue"
+_TEST_QUEUE = re.compile(rf"\?{TEST_QUEUE}=([0-9a-f]+)$")
 
 _TRUE = ("true", "1", "yes", "on")
 
@@ -135,7 +138,7 @@ def _check_file_name(name: str) -> None:
 
 def _without_query(location: str) -> str:
     """The path of a SQLite URL, whose query must ask for nothing that the queue would ignore."""
-    path, query = [*_QUERY.split(location, maxsplit=1), ""][:2]
+    path, query = [*_QUERY.split(_TEST_QUEUE.sub("", location), maxsplit=1), ""][:2]
     given = parse_qsl(query, keep_blank_values=True)
     for name, value in given:
         if name not in _DRIVER_OPTIONS and (name, value) not in _USUAL_OPTIONS:
@@ -146,6 +149,11 @@ def _without_query(location: str) -> str:
     if path.startswith("file:") and dict(given).get("uri", "").lower() in _TRUE:
         return urlsplit(path).path
     return path
+
+
+def test_queue_of(location: str) -> str:
+    """Which test's queue a SQLite URL names, or nothing for the real one."""
+    return found[1] if (found := _TEST_QUEUE.search(location)) else ""
 
 
 def file_of_url(location: str) -> str:

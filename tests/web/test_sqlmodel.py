@@ -154,7 +154,6 @@ def test_a_synchronous_test_gets_a_queue_beside_the_apps_tables(club, has_lifesp
     assert inspect(club.engine).get_schema_names() == before
 
 
-@pytest.mark.parametrize("database", ["postgres"], indirect=True)
 def test_one_client_serves_several_tests_and_the_real_queue_is_left_alone(club, database):
     jobs = club.jobs
     with TestClient(club.app) as client:
@@ -170,20 +169,11 @@ def test_one_client_serves_several_tests_and_the_real_queue_is_left_alone(club, 
             queue.run(advance=3600)
         with (
             isolated(jobs),
-            pytest.raises(asyncjobs.InvalidType, match=r"database to isolated\(\)"),
+            pytest.raises(asyncjobs.Error, match=r"database to isolated\(\)"),
         ):
             client.post("/members?name=lost")
         assert [job.state for job in jobs.blocking(jobs.list())] == ["delayed"]
     assert sorted(club.members()) == [("ada", True), ("bob", True), ("real", False)]
-
-
-@on_sqlite
-def test_a_real_queue_in_the_apps_file_is_never_taken_for_a_test(club, database):
-    with TestClient(club.app) as client:
-        client.post("/members?name=real")
-        with pytest.raises(asyncjobs.UsageError, match="has a queue already"):
-            isolated(club.jobs, database).__enter__()
-        assert client.get("/count").json() == 1
 
 
 @on_sqlite

@@ -32,10 +32,10 @@ _LOCK = "UPDATE asyncjobs_format SET version = version WHERE false"
 class Borrower:
     """Runs operations on the app's connections, if they are to the queue's file."""
 
-    def __init__(self, files: Files, secret: str) -> None:
+    def __init__(self, files: Files, secret: str, test_queue: str) -> None:
         self._files = files
         self._secret = secret
-        self._statements = Statements()
+        self._statements = Statements(test_queue)
 
     async def run(self, connection: object, clock_offset: int, work: Work[T]) -> T:
         async with driver_connection(connection, SQLITE) as driver:
@@ -71,7 +71,7 @@ class Borrower:
             with _savepoint(cursor, begin=_would_begin(connection)):
                 deadline = time.monotonic() + patience
                 retry_while_busy(
-                    lambda: cursor.execute(_LOCK),
+                    lambda: cursor.execute(self._statements.renamed(_LOCK)),
                     until=lambda: is_cancelled() or time.monotonic() > deadline,
                 )
                 tx = SqliteTransaction(clock_offset)

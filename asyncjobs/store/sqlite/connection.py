@@ -22,15 +22,28 @@ _Execute = Callable[[str, Any], sqlite3.Cursor]
 # In seconds. We retry often instead, since SQLite's own waits grow to 100 ms, in which a busy
 # writer takes the lock many times over.
 BUSY_TIMEOUT = 0.003
+_PREFIX = "asyncjobs_"
+
+
+def table_prefix(test_queue: str) -> str:
+    """How the names of a test's tables begin. They stay among those that Alembic leaves alone."""
+    return f"{_PREFIX}test{test_queue}_"
 
 
 class Statements:
     """Runs operations through the `execute` of a `sqlite3` connection or cursor."""
 
-    def __init__(self) -> None:
+    def __init__(self, test_queue: str = "") -> None:
+        self._test_queue = test_queue
         self._aggregated: dict[str, str] = {}
 
+    def renamed(self, sql: str) -> str:
+        """The statement for this queue's tables."""
+        return sql.replace(_PREFIX, table_prefix(self._test_queue)) if self._test_queue else sql
+
     def run(self, execute: _Execute, operation: Operation[T]) -> T:
+        if self._test_queue:
+            execute = partial(self._execute_renamed, execute)
         answer = None
         while True:
             try:
@@ -38,6 +51,9 @@ class Statements:
             except StopIteration as finished:
                 return cast(T, finished.value)
             answer = self._answer(execute, statement)
+
+    def _execute_renamed(self, execute: _Execute, sql: str, values: Any) -> sqlite3.Cursor:
+        return execute(self.renamed(sql), values)
 
     def _answer(self, execute: _Execute, statement: Statement) -> Any:
         if type(statement) is Query:
@@ -59,7 +75,7 @@ class Connection(sqlite3.Connection):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._statements = Statements()
+        self.statements = Statements()
 
     def execute(self, sql: Any, parameters: Any = (), /) -> Any:
         # aiosqlite has no public way to run a function on its thread, but it passes this through.
@@ -85,7 +101,7 @@ class Connection(sqlite3.Connection):
             raise
 
     def run(self, operation: Operation[T]) -> T:
-        return self._statements.run(super().execute, operation)
+        return self.statements.run(super().execute, operation)
 
 
 def retry_while_busy(execute: Callable[[], T], until: Callable[[], bool]) -> T:
@@ -112,10 +128,11 @@ def connect_here(uri: str) -> Connection:
     )
 
 
-async def connect(uri: str) -> aiosqlite.Connection:
+async def connect(uri: str, test_queue: str = "") -> aiosqlite.Connection:
     """A connection with a thread of its own."""
     # Opened here: after failing to open one, aiosqlite's thread calls a loop that may have closed.
     opened = connect_here(uri)
+    opened.statements = Statements(test_queue)
     made: list[aiosqlite.Connection] = []
     # A thread is a daemon if the thread that makes it is. Any other would hang the interpreter's
     # exit whenever a program ends without closing its queue.

@@ -41,9 +41,11 @@ class SqliteStore(Store):
     _poller: ChangePoller
     _borrower: Borrower
 
-    def __init__(self, path: str, durability: str) -> None:
+    def __init__(self, path: str, durability: str, test_queue: str = "") -> None:
         super().__init__()
-        self.name = self._path = os.path.realpath(os.path.expanduser(path))
+        self._path = os.path.realpath(os.path.expanduser(path))
+        self.name = f"{self._path} (test {test_queue})" if test_queue else self._path
+        self._test_queue = test_queue
         self._uri = f"{Path(self._path).as_uri()}?mode=rw"
         self._read_only_uri = f"{Path(self._path).as_uri()}?mode=ro"
         self._durability = durability
@@ -62,19 +64,19 @@ class SqliteStore(Store):
         if create:
             self._files.create()
         with explained(self.name):
-            self._writing = await connect(self._uri)
+            self._writing = await connect(self._uri, self._test_queue)
             self._writers.push_async_callback(self._writing.close)
             database = os.stat(self._path)
             self.secret = await on_thread(self._writing, lambda inner: self._prepare(inner, create))
             self._checkpoints = await on_thread(self._writing, lambda _: self._open_checkpoints())
-            self._reading = await connect(self._read_only_uri)
+            self._reading = await connect(self._read_only_uri, self._test_queue)
             self._readers.push_async_callback(self._reading.close)
             polling = self._readers.enter_context(closing(connect_here(self._read_only_uri)))
             await on_thread(self._reading, lambda reading: _open_log(reading, polling))
         self._poller = ChangePoller(polling, self.on_change.notify)
         self._readers.callback(self._poller.stop)
         self._files.note_opened(database)
-        self._borrower = Borrower(self._files, self.secret)
+        self._borrower = Borrower(self._files, self.secret, self._test_queue)
         self.on_change.add(self._checkpoint_early)
         self.on_commit.add(self._checkpoint_early)
         self._checkpoint_early()
