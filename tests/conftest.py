@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 import pytest
 
 import asyncjobs
+from asyncjobs.engine import background
 from asyncjobs.runner.executor import Executor
 from benchmarks.servers import Postgres, postgres_available
 from tests.support.databases import THROWAWAY, Databases
@@ -62,6 +63,12 @@ def clean_environment(monkeypatch):
     for name in list(os.environ):
         if name == "JOBS_JOB_REENABLE" or name.startswith("ASYNCJOBS_"):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def no_queue_left_in_the_background():
+    yield
+    background.close_all()
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, contextmanager
 from time import monotonic
 
-# These have hooks that take locks before a fork. Hooks run last first, and ours needs those locks.
+# Its hook takes a lock before a fork. Hooks run last first, and ours must run while that is free.
 from concurrent.futures import thread  # isort: skip  # noqa: F401
 
 from ..core.errors import UsageError
@@ -167,7 +167,8 @@ def _forget_closed() -> None:
             _keepers.remove(keeper)
 
 
-def _close_all() -> None:
+def close_all() -> None:
+    """Close the background of every queue, except one that a long call is using."""
     with _gate:
         for keeper in _own_keepers():
             keeper.retire()
@@ -179,10 +180,10 @@ def _close_all() -> None:
 def _before_fork() -> None:
     # A child must inherit no connection. SQLite would believe that it holds its parent's locks.
     _gate.acquire()
-    _close_all()
+    close_all()
 
 
-atexit.register(_close_all)
+atexit.register(close_all)
 os.register_at_fork(
     before=_before_fork, after_in_parent=_gate.release, after_in_child=_gate.release
 )

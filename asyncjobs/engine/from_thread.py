@@ -131,11 +131,10 @@ class _Call(Generic[T]):
         try:
             if self._engine.is_open(self._session):
                 self._results.append(await self._use(self._session))
-        except asyncio.CancelledError:
-            self._error = _loop_ended()
         except BaseException as error:
             # A SystemExit is the caller's too. Here it would end the loop.
-            self._error = error
+            was_cancelled = self._task is not None and self._task.cancelling()
+            self._error = _loop_ended() if was_cancelled else error
         self._thread.wake()
 
 

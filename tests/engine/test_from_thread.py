@@ -71,8 +71,9 @@ async def test_any_call_works_from_a_thread_on_the_open_queues_loop(jobs, work):
         with pytest.raises(asyncjobs.ResultTimeout):
             jobs.blocking(job.result(0))
         assert jobs.blocking(jobs.run()).done == 1
-        with pytest.raises(SystemExit):
-            jobs.blocking(leave())
+        for kind in (SystemExit, asyncio.CancelledError):
+            with pytest.raises(kind):
+                jobs.blocking(raising(kind))
         with pytest.raises(asyncjobs.InvalidType, match=r"jobs\.blocking\(jobs\.counts\(\)\)"):
             jobs.blocking(jobs.counts)
         return jobs.blocking(job.result()), jobs.blocking(running_loop())
@@ -84,8 +85,8 @@ async def test_any_call_works_from_a_thread_on_the_open_queues_loop(jobs, work):
     assert inspect.getcoroutinestate(refused) == "CORO_CLOSED"
 
 
-async def leave():
-    raise SystemExit
+async def raising(kind):
+    raise kind
 
 
 async def running_loop():

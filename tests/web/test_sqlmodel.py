@@ -184,6 +184,20 @@ def test_the_app_may_stop_inside_the_block(club):
         assert queue.run().attempts == 0
 
 
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_what_keeps_a_tests_schema_from_being_made_or_dropped_is_named(club, database, monkeypatch):
+    monkeypatch.setattr("asyncjobs.store.postgres.scratch.PATIENCE", 0.5)
+    task = club.jobs.task(name="work")(lambda: None)
+    with pytest.raises(asyncjobs.StoreError, match="GRANT CREATE"):
+        isolated(club.jobs, f"{database}?role=pg_monitor").__enter__()
+    with (
+        Session(club.engine) as session,
+        pytest.raises(asyncjobs.StoreError, match="close the test's sessions"),
+        isolated(club.jobs, f"{database}?"),
+    ):
+        task.using(connection=session).enqueue_sync()
+
+
 async def test_an_async_test_gets_such_a_queue_too(club, database):
     with pytest.raises(asyncjobs.UsageError, match="async with"):
         isolated(club.jobs).__enter__()

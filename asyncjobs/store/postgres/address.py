@@ -35,6 +35,7 @@ def parse(url: str) -> Address:
 
 def with_option(url: str, key: str, value: str) -> str:
     """The same URL, in which this option replaces any of its name."""
+    url = url.removesuffix("?")
     return f"{url}{'&' if _QUERY.search(url) else '?'}{key}={quote(value)}"
 
 

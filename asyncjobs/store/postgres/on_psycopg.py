@@ -122,6 +122,7 @@ class _Try:
         self.nested = not driver.is_idle
         # Whether the statement in flight can be cancelled with no doubt about what is stored.
         self.working = False
+        self.abandoned = False
 
     async def run(self, work: Work[T]) -> T:
         driver, keep = self._driver, None
@@ -129,6 +130,8 @@ class _Try:
             await driver.fetch(SAVEPOINT)
             keep = RELEASE
         try:
+            if self.abandoned:
+                raise asyncio.CancelledError
             self.working = True
             await self._tx.check_database()
             # Unless it commits each statement, the driver has now begun the app's transaction.
@@ -167,12 +170,14 @@ async def run(connection: Any, clock_offset: int, work: Work[T], queue: Identity
             task = ShieldedTask(call)
 
             def abandon() -> None:
+                attempt.abandoned = True
                 if attempt.working:
                     task.interrupt()
 
             def give_up() -> None:
                 _hang_up(connection)
-                task.interrupt()
+                # psycopg may still be asking the server to cancel, on another connection.
+                abandon()
 
             return await task.outcome((GRACE, abandon), (PATIENCE, give_up))
 

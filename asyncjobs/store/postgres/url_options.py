@@ -16,7 +16,8 @@ Options = dict[str, str]
 _SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
 _TRUE = ("true", "1", "yes", "on")
 _FALSE = ("false", "0", "no", "off")
-_FILES = ("sslrootcert", "sslcert", "sslkey", "sslcrl")
+_CLIENT_FILES = ("sslcert", "sslkey")
+_FILES = ("sslrootcert", "sslcrl", *_CLIENT_FILES)
 _TLS_OPTIONS = (
     *_FILES,
     "sslmode",
@@ -188,9 +189,10 @@ def _find_files(options: Options) -> None:
             )
         # Anyone can get a certificate from a public authority, so its name must be checked too.
         options |= {"sslrootcert": roots, "sslmode": "verify-full"}
-    if options.get("sslmode") == "disable":
-        return
-    for key in _FILES:
+    # The weaker modes verify nothing, and `disable` sends no certificate either.
+    mode = options.get("sslmode", "prefer")
+    used = {"disable": (), "allow": _CLIENT_FILES, "prefer": _CLIENT_FILES}.get(mode, _FILES)
+    for key in used:
         if key in options:
             path = options[key] = os.path.abspath(os.path.expanduser(options[key]))
             if not (os.path.isfile(path) and os.access(path, os.R_OK)):

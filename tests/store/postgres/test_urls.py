@@ -67,6 +67,7 @@ VERIFIED = {"sslmode": "verify-full", "sslrootcert": "{roots}"}
         (f"{URL}?ssl=true&sslmode=prefer", ENCRYPTED),
         (f"{URL}?sslmode=no-verify&gssencmode=disable", ENCRYPTED),
         (f"{URL}?ssl=false&sslcert=missing.pem", {"sslmode": "disable", "sslcert": "missing.pem"}),
+        (f"{URL}?sslmode=prefer&sslcrl=missing", {"sslmode": "prefer", "sslcrl": "missing"}),
         (f"{URL}?schema=jobs&connection_limit=5&pool_timeout=10", {"search_path": "jobs"}),
         (f"{URL}?options=endpoint%3Dep-1&keepalives_idle=9", {"options": "endpoint=ep-1"}),
         (f"{URL}?options=-c+timezone%3DUTC", {"options": "-c timezone=UTC"}),
