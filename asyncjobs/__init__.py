@@ -4,10 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 from .admin.doctor import Finding
 from .admin.status import TaskInfo
+from .api.groups import GroupInfo
 from .api.job import Job
 from .api.queue import JobQueue
 from .api.running_job import RunningJob, current_job
 from .api.schedules import ScheduleInfo
+from .api.steps import Signal, Step
 from .api.task import Task
 from .core.errors import (
     Error,
@@ -18,6 +20,7 @@ from .core.errors import (
     JobNotFound,
     NotStorable,
     ResultTimeout,
+    SignalTimeout,
     Snooze,
     StoreError,
     TaskNotFound,
@@ -36,6 +39,7 @@ __all__ = [
     "Event",
     "Fail",
     "Finding",
+    "GroupInfo",
     "InvalidType",
     "InvalidValue",
     "Job",
@@ -48,7 +52,10 @@ __all__ = [
     "RunReport",
     "RunningJob",
     "ScheduleInfo",
+    "Signal",
+    "SignalTimeout",
     "Snooze",
+    "Step",
     "StoreError",
     "Task",
     "TaskInfo",

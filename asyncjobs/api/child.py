@@ -76,6 +76,13 @@ class _Attempt:
         self.row = run.row
         self.job = _JobInChild(session, self)
 
+    @property
+    def workflow(self) -> Any:
+        raise UsageError(
+            "a job with process=True takes no steps: make it the child of an async task, with "
+            "`await job.run(name, task.call(...))`"
+        )
+
     async def in_thread(self, function: Callable[[], Any]) -> Any:
         return await anyio.to_thread.run_sync(django_db.call_like_a_request, function)
 

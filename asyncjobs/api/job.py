@@ -2,19 +2,24 @@
 
 import asyncio
 import json
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
 from datetime import datetime
 from typing import Any, Generic, TypeVar, cast
 
-from ..codec import decode_value
-from ..core import history, options
-from ..core.errors import JobFailed, JobNotFound, ResultTimeout, UsageError
+from ..codec import decode_value, encode_value
+from ..core import history, options, transitions
+from ..core.errors import InvalidValue, JobFailed, JobNotFound, ResultTimeout, UsageError
 from ..core.model import CANCELLED, DONE, STATES, JobFilter, JobRow, to_datetime
 from ..core.options import Duration
+from ..core.steps import MOST_SIGNALS
 from ..engine.session import Session
 from ..runtime import current
-from ..store.operations import bulk, inspection
+from ..store.operations import bulk, inspection, signals, steps
+from ..store.operations.signals import Delivery, SignalRow
 from ..store.sql import chunks
+from ..workflow.journal import stored_name
+from .steps import Step, shown
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -68,10 +73,8 @@ class Job(Generic[R_co]):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """The arguments that were given, by name."""
-        definition = self._session.catalog.definitions.get(self._row.task)
-        decode = decode_value if definition is None else definition.signature.decode_arguments
-        return decode(self._row.arguments)
+        """The arguments that were given, by name. Secret ones are hidden."""
+        return self._session.catalog.decoded(self._row.task, self._row.arguments)
 
     @property
     def priority(self) -> int:
@@ -100,8 +103,19 @@ class Job(Generic[R_co]):
 
     @property
     def run_at(self) -> datetime:
-        """When it is or was due, in UTC. For a parent that still waits, its deadline."""
-        return to_datetime(self._row.run_at)
+        """When it is or was due, in UTC. While it waits, when it wakes at the latest."""
+        return to_datetime(self._row.due_at or self._row.run_at)
+
+    @property
+    def group(self) -> str | None:
+        """Its group, as text."""
+        return _text(self._row.group_key)
+
+    @property
+    def waiting_for(self) -> str | None:
+        """In words, the signal, the sleep or the children that it waits for."""
+        waits = transitions.waits_of(self._row)
+        return None if waits is None else waits.words
 
     @property
     def parent(self) -> int | None:
@@ -112,6 +126,11 @@ class Job(Generic[R_co]):
     def progress(self) -> float | None:
         """From 0 to 1: what it last reported, or a waiting parent's share of ended children."""
         return 1.0 if self._row.state == DONE else self._row.progress
+
+    @property
+    def progress_message(self) -> str | None:
+        """What it last said of its progress, until it is done."""
+        return None if self._row.state == DONE else _text(self._row.progress_message)
 
     @property
     def error(self) -> str | None:
@@ -146,7 +165,7 @@ class Job(Generic[R_co]):
         return cast(R_co, definition.signature.decode_result(row.result))
 
     async def cancel(self) -> bool:
-        """Cancel the job and its children. Returns whether it has ended `cancelled` as a result.
+        """Cancel the job and its descendants. Returns whether it has ended `cancelled` as a result.
 
         A running job ends when its code has stopped, for which this waits up to 2 s. The request
         stands after that, but code that returns anyway ends the job `done`. Raises `StoreError`.
@@ -172,6 +191,49 @@ class Job(Generic[R_co]):
         for ids in chunks(await session.store.read(inspection.children, self.id)):
             found += await find(session, JobFilter(tuple(ids)), len(ids))
         return found
+
+    async def signal(self, name: str, value: object = None) -> bool:
+        """Send it a signal for `wait_for`. It is on disk when this returns.
+
+        Returns `False` if the job has ended. Raises `JobNotFound`, `NotStorable`, `StoreError`, and
+        `InvalidValue` if 10,000 signals wait already. Cancelling the call may still send it.
+        """
+        what = f"the value of the signal {name!r}"
+        signal = SignalRow(self.id, stored_name(name, "a signal"), encode_value(value, what))
+        session = await self._open_session()
+        delivery = await session.store.gather(signals.send, signal, len(signal.payload))
+        if delivery is Delivery.JOB_IS_GONE:
+            raise _not_found(self.id)
+        if delivery is Delivery.TOO_MANY:
+            raise InvalidValue(
+                f"job {self.id} has {MOST_SIGNALS:,} signals that it has not received, which is "
+                "the limit, so this one was not stored: check that it calls job.wait_for with "
+                "these names"
+            )
+        session.request_claim()
+        return delivery is Delivery.STORED
+
+    async def steps(self) -> list[Step]:
+        """What it has recorded, in the order of beginning. Raises `StoreError`."""
+        session = await self._open_session()
+        recorded = (await session.store.read(steps.load, [self.id]))[self.id]
+        return list(map(shown, sorted(recorded, key=lambda step: step.started_at)))
+
+    async def watch(self) -> "AsyncIterator[Job[R_co]]":
+        """The job now, and after each change of its state or progress, until it has ended.
+
+        Changes in quick succession may come as one. Raises `JobNotFound` if it is purged, and
+        `UsageError` if the queue closes.
+        """
+        session, seen = await self._open_session(), None
+        async with aclosing(session.watchers.watch(self.id)) as rows:
+            async for row in rows:
+                if row is None:
+                    raise _not_found(self.id)
+                if seen != (seen := (row.state, row.claim, row.progress, row.progress_message)):
+                    yield Job(session, row)
+                if row.state >= DONE:
+                    return
 
     async def _open_session(self) -> Session:
         session = await self._session.latest()
@@ -214,16 +276,24 @@ async def _wait(session: Session, job_id: int, timeout: float | None) -> JobRow:
         if not ended and in_job:
             raise UsageError(
                 f"a job may not wait for job {job_id}: jobs that wait can fill every slot and "
-                "deadlock. Enqueue the next step with using(after=[...]) instead."
+                "deadlock. Make it a child, with `await job.run(name, task.call(...))`."
             )
         if not ended:
             raise ResultTimeout(f"job {job_id} has not ended after {timeout:g} s")
         row = ended[job_id]
         if row is None:
-            raise JobNotFound(
-                f"there is no job {job_id}: it was purged, is older than keep_done, or its "
-                "transaction has not committed"
-            )
+            raise _not_found(job_id)
         if row.successor is None:
             return row
         job_id = row.successor
+
+
+def _not_found(job_id: int) -> JobNotFound:
+    return JobNotFound(
+        f"there is no job {job_id}: it was purged, is older than keep_done, or its transaction has "
+        "not committed"
+    )
+
+
+def _text(stored: str | None) -> str | None:
+    return None if stored is None else str(json.loads(stored))

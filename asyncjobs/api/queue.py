@@ -17,6 +17,7 @@ from ..engine import from_thread
 from ..engine.calls import UsingOptions
 from ..engine.definition import Definition, TaskOptions, define
 from ..engine.engine import Engine
+from ..engine.grouping import Key, stored_group
 from ..engine.settings import (
     Middleware,
     Settings,
@@ -27,8 +28,10 @@ from ..engine.settings import (
 from ..runner import rescue
 from ..runner.run import AttemptReport, RunReport, run
 from ..store import Database
-from ..store.operations import bulk, inspection, tasks
+from ..store.operations import bulk, groups, retrying, tasks
 from . import job, schedules, selection, sequences
+from .failure_handlers import Handler, HandlerOptions, define_handler
+from .groups import GroupInfo, by_backlog
 from .job import Job
 from .running_job import RunningJob
 from .schedules import ScheduleInfo, ScheduleKey
@@ -139,7 +142,22 @@ class JobQueue:
     ) -> Task[[], None]:
         """Register a task that runs `steps` in order, and fails if any of them did."""
         function = sequences.stepping_through(self.engine, name, steps)
-        return self._add(replace(define(function, {**options, "name": name}), is_sequence=True))
+        return self._add(define(function, {**options, "name": name}))
+
+    @overload
+    def on_failure(
+        self, /, *tasks: Task[..., Any] | str, **options: Unpack[HandlerOptions]
+    ) -> Callable[[Handler], Task[..., Any]]: ...
+    @overload
+    def on_failure(self, handler: Handler, /) -> Task[..., Any]: ...
+    def on_failure(self, /, *given: Any, **options: Unpack[HandlerOptions]) -> Any:
+        """Register `async def handler(job)` as a task that runs once for each job that fails.
+
+        `@jobs.on_failure` is for all tasks, and `@jobs.on_failure(task, ...)` for those named.
+        """
+        if len(given) == 1 and callable(given[0]) and not isinstance(given[0], Task):
+            return self.on_failure(**options)(given[0])
+        return lambda handler: self._add(define_handler(self.engine, handler, given, options))
 
     async def enqueue(
         self,
@@ -209,6 +227,7 @@ class JobQueue:
         *,
         task: TaskName | None = None,
         state: States | None = None,
+        group: Key | None = None,
         parent: int | None = None,
         limit: int = 100,
         after: int | None = None,
@@ -216,7 +235,7 @@ class JobQueue:
     ) -> builtins.list[Job[Any]]:
         """Jobs, oldest first. For the next page, pass the last job's id as `after`."""
         session = await self.engine.opened()
-        wanted = await selection.job_filter(session.catalog, None, task, state)
+        wanted = await selection.job_filter(session.catalog, None, task, state, group=group)
         if parent is not None:
             wanted = replace(wanted, parent=selection.job_id(parent))
         start = None if after is None else selection.job_id(after)
@@ -246,13 +265,19 @@ class JobQueue:
         session = await self.engine.opened()
         return await diagnose(session.store, await status.status(session.store))
 
-    async def disable(self, task: TaskName) -> bool:
-        """Pause a task: its jobs are kept, and none is claimed. Returns whether that is new."""
-        return await self._set_disabled(task, True)
+    async def groups(self, task: TaskName, *, limit: int = 100) -> builtins.list[GroupInfo]:
+        """A task's groups that have unfinished jobs or are held back, longest backlog first."""
+        session = await self.engine.opened()
+        task_id = await selection.stored_task(session.catalog, task)
+        return await by_backlog(session.store, task_id, options.integer("limit", limit, least=0))
 
-    async def enable(self, task: TaskName) -> bool:
-        """Undo `disable`. Returns whether the task was disabled."""
-        return await self._set_disabled(task, False)
+    async def disable(self, task: TaskName, *, group: Key | None = None) -> bool:
+        """Pause a task, or one group of it: no job is claimed. Returns whether that is new."""
+        return await self._set_disabled(task, group, True)
+
+    async def enable(self, task: TaskName, *, group: Key | None = None) -> bool:
+        """Undo `disable`. Returns whether the task or the group was disabled."""
+        return await self._set_disabled(task, group, False)
 
     async def reenable(
         self, actions: str | Iterable[str] | None = None, *, dry_run: bool = False
@@ -270,16 +295,17 @@ class JobQueue:
         *,
         task: TaskName | None = None,
         state: States | None = None,
+        group: Key | None = None,
     ) -> int:
         """Queue jobs again under their ids, with fresh attempts. Returns how many.
 
-        Without ids or a state it takes failed jobs. A delayed job just stops waiting.
+        Without ids or a state it takes failed jobs. A delayed job just stops waiting, and a
+        workflow resumes.
         """
         session = await self.engine.opened()
         usual = (FAILED,) if ids is None else (DELAYED, DONE, FAILED, CANCELLED)
-        return await bulk.retry(
-            session.store, await selection.job_filter(session.catalog, ids, task, state, usual)
-        )
+        wanted = await selection.job_filter(session.catalog, ids, task, state, usual, group)
+        return await retrying.retry(session.store, wanted)
 
     async def cancel(
         self,
@@ -287,15 +313,16 @@ class JobQueue:
         *,
         task: TaskName | None = None,
         state: States | None = None,
+        group: Key | None = None,
     ) -> int:
         """Cancel jobs. Returns how many. A running job ends once its runner has stopped it."""
-        if ids is None and task is None and state is None:
+        if ids is None and task is None and state is None and group is None:
             raise InvalidValue(
-                "cancel() needs ids, a task or a state, so as not to cancel everything"
+                "cancel() needs ids, a task, a group or a state, so as not to cancel everything"
             )
         session = await self.engine.opened()
         wanted = await selection.job_filter(
-            session.catalog, ids, task, state, (QUEUED, DELAYED, RUNNING)
+            session.catalog, ids, task, state, (QUEUED, DELAYED, RUNNING), group
         )
         return await bulk.cancel(session.store, wanted)
 
@@ -304,6 +331,7 @@ class JobQueue:
         *,
         task: TaskName | None = None,
         state: States | None = None,
+        group: Key | None = None,
         up_to: int | None = None,
         dry_run: bool = False,
     ) -> int:
@@ -313,12 +341,12 @@ class JobQueue:
         """
         session = await self.engine.opened()
         wanted = await selection.job_filter(
-            session.catalog, None, task, state, selection.USUALLY_PURGED
+            session.catalog, None, task, state, selection.USUALLY_PURGED, group
         )
         if up_to is not None:
             wanted = replace(wanted, up_to=selection.job_id(up_to))
         if dry_run:
-            return await session.store.read(inspection.count, wanted)
+            return await session.store.read(bulk.count_purgeable, wanted)
         return await bulk.purge(session.store, wanted)
 
     def _add(self, definition: Definition) -> Task[..., Any]:
@@ -327,9 +355,13 @@ class JobQueue:
         task = self._tasks[definition.handle] = kind(self.engine, definition)
         return task
 
-    async def _set_disabled(self, task: TaskName, disabled: bool) -> bool:
+    async def _set_disabled(self, task: TaskName, group: Key | None, disabled: bool) -> bool:
         session = await self.engine.opened()
-        ids = [await selection.stored_task(session.catalog, task)]
-        changed = await session.store.write(tasks.set_disabled, ids, disabled)
+        task_id, write = await selection.stored_task(session.catalog, task), session.store.write
+        changed = await (
+            write(tasks.set_disabled, [task_id], disabled)
+            if group is None
+            else write(groups.set_paused, task_id, stored_group(group), disabled)
+        )
         session.request_claim()
         return bool(changed)

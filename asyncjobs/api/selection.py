@@ -5,9 +5,10 @@ from typing import Any
 
 from ..core import options
 from ..core.errors import InvalidType, TaskNotFound, did_you_mean
-from ..core.model import CANCELLED, DONE, FAILED, QUEUED, JobFilter, state_code
+from ..core.model import CANCELLED, DONE, FAILED, LARGEST_ID, QUEUED, JobFilter, state_code
 from ..engine.catalog import Catalog
 from ..engine.definition import Definition
+from ..engine.grouping import Key, stored_group
 from ..engine.other_programs import stored_definition
 from .job import Job
 from .task import Task
@@ -16,7 +17,6 @@ TaskName = str | int | Task[..., Any]
 States = str | Iterable[str]
 JobIds = int | Job[Any] | Iterable[int | Job[Any]]
 
-LARGEST_ID = 2**63 - 1
 USUALLY_PURGED = (QUEUED, DONE, FAILED, CANCELLED)
 
 
@@ -60,6 +60,7 @@ async def job_filter(
     task: TaskName | None,
     state: States | None,
     default_states: tuple[int, ...] | None = None,
+    group: Key | None = None,
 ) -> JobFilter:
     states = default_states
     if state is not None:
@@ -73,4 +74,5 @@ async def job_filter(
         else tuple(map(job_id, ids if isinstance(ids, Iterable) else [ids])),
         task=None if task is None else await stored_task(catalog, task),
         states=states,
+        group_key=None if group is None else stored_group(group),
     )

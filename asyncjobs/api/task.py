@@ -58,16 +58,15 @@ class Task(Generic[P, R]):
     def using(self, **options: Unpack[UsingOptions]) -> Self:
         """A copy with per-call options. Raises `InvalidValue` or `InvalidType`."""
         changed = self._options.changed(self._engine.definitions, options)
-        if self.definition.is_sequence and changed.after is not None:
-            raise InvalidValue(
-                f"{self.handle} is a sequence, whose children are its steps: it takes no after="
-            )
         copied = copy.copy(self)
         copied._options = changed  # noqa: SLF001 - an instance of this very class
         return copied
 
-    def call(self, /, *args: P.args, **kwargs: P.kwargs) -> Call:
-        """A checked call for `using(after=[...])`. Raises `InvalidType` or `NotStorable`."""
+    def call(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]:
+        """A checked call for `job.run` or `using(after=[...])`.
+
+        Raises `InvalidType` or `NotStorable`.
+        """
         arguments = self.definition.signature.encode_call(args, kwargs)
         return Call(self.definition, arguments, self._options)
 

@@ -58,16 +58,24 @@ class JobFailed(Error):
         return f"job {self.job_id} ({self.task}) ended {self.state}: {self.error}"
 
 
+class SignalTimeout(Error, TimeoutError):
+    """No signal came before the timeout of `job.wait_for`."""
+
+
 class Fail(Exception):
     """Raise `Fail(reason)` in a job to end it `failed` with no retry."""
 
 
 class Snooze(Exception):
-    """Raise `Snooze(seconds)` in a job to run it again later, with no attempt used."""
+    """Raise `Snooze(seconds)` in a job to run it again later, with no attempt used.
 
-    def __init__(self, seconds: float | timedelta) -> None:
+    With `whole_group`, no other job of its group starts for so long either.
+    """
+
+    def __init__(self, seconds: float | timedelta, *, whole_group: bool = False) -> None:
         super().__init__(seconds)
         self.seconds = seconds
+        self.whole_group = whole_group
 
 
 def did_you_mean(given: str, known: Iterable[str]) -> str:

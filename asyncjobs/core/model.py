@@ -11,6 +11,7 @@ from enum import StrEnum
 from typing import Final, NamedTuple
 
 from . import options
+from .waits import Waits
 
 SECOND: Final = 1_000_000
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -22,6 +23,9 @@ RUNNING: Final = 2
 DONE: Final = 3
 FAILED: Final = 4
 CANCELLED: Final = 5
+# Ready, but behind another job of its key or group, and so out of the claim's way. As an index of
+# `STATES` it gives "queued", which is what users see, also in processes of the previous release.
+BLOCKED: Final = -6
 STATES: Final = ("queued", "delayed", "running", "done", "failed", "cancelled")
 _STATE_SYNONYMS = {
     "unclaimed": "queued",
@@ -41,6 +45,15 @@ ITS_RESTART: Final = 3
 A_FITTING_RUNNER: Final = 4
 # Its attempt is over, but an app's open transaction holds the key that it needs to return.
 ITS_KEY: Final = 5
+# These two say in which line a `BLOCKED` job stands.
+ITS_TURN_IN_KEY: Final = 6
+ITS_TURN_IN_GROUP: Final = 7
+
+# The `run_at` of a job that waits with no timeout: the start of the year 9999.
+NEVER: Final = 253_370_764_800 * SECOND
+LARGEST_ID: Final = 2**63 - 1
+# Begins the `unique_key` of a job of `in_order_by`. No other key begins so.
+IN_ORDER: Final = ">"
 
 DEFAULT_DEADLINE: Final = 86400 * SECOND
 DEFAULT_TIMEOUT: Final = 3600
@@ -64,6 +77,17 @@ def from_datetime(moment: datetime) -> int:
     return (moment - _EPOCH) // _MICROSECOND
 
 
+class Extras(NamedTuple):
+    """What few new jobs have, kept apart so that the others do not pay for it."""
+
+    group_key: str | None = None
+    idempotency_key: str | None = None
+    # How long after it is due it may still begin.
+    expires: int | None = None
+    # For a debounced call: how long after its first enqueue a twin may be put off to.
+    longest_debounce: int | None = None
+
+
 class NewJob(NamedTuple):
     """A call to be stored. `run_at` and `delay` are resolved against the store's clock."""
 
@@ -77,6 +101,15 @@ class NewJob(NamedTuple):
     run_at: int | None = None
     children: "tuple[NewJob, ...] | None" = None
     deadline: int = DEFAULT_DEADLINE
+    extras: Extras | None = None
+
+    def descendants(self) -> "list[NewJob]":
+        """Its children, and theirs."""
+        found = list(self.children or ())
+        for job in found:
+            if job.children:
+                found += job.children
+        return found
 
 
 class JobRow(NamedTuple):
@@ -94,6 +127,7 @@ class JobRow(NamedTuple):
     metadata: str | None = None
     unique_key: str | None = None
     parent: int | None = None
+    # How many children it has had. Any number, also 0, keeps twins from merging with it.
     children: int | None = None
     awaits: int = NOTHING
     attempt: int = 0
@@ -111,6 +145,16 @@ class JobRow(NamedTuple):
     result: str | None = None
     # What is known of the crashes that it may have caused: see `blame.py`.
     crashes: str | None = None
+    # What it waits for while it sleeps: see `waits.py`.
+    waits_for: str | None = None
+    # 1 while it keeps its key between two runs.
+    holds_key: int | None = None
+    progress_message: str | None = None
+    idempotency_key: str | None = None
+    group_key: str | None = None
+    # When it became due, if `run_at` has since been moved to its group's turn.
+    due_at: int | None = None
+    expires_at: int | None = None
 
 
 class Ending(StrEnum):
@@ -138,10 +182,12 @@ class Outcome(NamedTuple):
     error: str | None = None
     traceback: str | None = None
     delay: int = 0
-    # With `Ending.WAITING`: the child to store and wait for.
-    child: NewJob | None = None
-    # With that or `Ending.FAILED`: what to resume from, if it changes.
-    checkpoint: str | None = None
+    # With `Ending.WAITING`, what it waits for. With `Ending.FAILED`, what a retry must repeat.
+    waits: Waits | None = None
+    # With `Ending.SNOOZED`: whether the delay is for every job of its group.
+    whole_group: bool = False
+    # With `Ending.DONE`: its arguments without the secret ones, if it has any.
+    erased: str | None = None
 
 
 class RunnerRow(NamedTuple):
@@ -197,3 +243,4 @@ class JobFilter:
     states: tuple[int, ...] | None = None
     parent: int | None = None
     up_to: int | None = None
+    group_key: str | None = None

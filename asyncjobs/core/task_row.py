@@ -1,11 +1,20 @@
 """A task as the database knows it."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 # Begins a unique key that was made from secret arguments.
 SECRET_KEY_PREFIX = "hmac:"
+
+
+class FailureHandler(NamedTuple):
+    """What any process needs in order to store a handler's job."""
+
+    # The handles of the tasks whose failures it handles. With none, it handles all.
+    tasks: Sequence[str]
+    priority: int
+    max_attempts: int
 
 
 class TaskRow(NamedTuple):
@@ -30,6 +39,8 @@ class TaskRow(NamedTuple):
     # JSON lists: its other names, and every argument that it has ever called secret.
     aliases: str | None = None
     secrets: str | None = None
+    # A `FailureHandler` as JSON, if it is one.
+    on_failure: str | None = None
 
     @property
     def alias_names(self) -> frozenset[str]:

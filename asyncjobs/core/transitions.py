@@ -1,20 +1,27 @@
 """The job's state machine: each function takes a row and returns what it becomes.
 
-Stores apply these rules and add none. Three changes need no decision, so they are made to whole
-batches in SQL: `queued` to `running` by a claim, `running` to `done` by its holder, and `delayed`
-to `queued` when due.
+Stores apply these rules and add none. Some changes need no decision, so they are made to whole
+batches in SQL: `queued` to `running` by a claim, `running` to `done` by its holder, `delayed` to
+`queued` when due, and `queued` to `BLOCKED` and back.
 """
+
+from collections.abc import Sequence
 
 from . import blame, history
 from .model import (
     A_FITTING_RUNNER,
+    BLOCKED,
     CANCELLED,
+    DEFAULT_DEADLINE,
     DELAYED,
     DONE,
     FAILED,
+    IN_ORDER,
     ITS_CANCELLATION,
     ITS_CHILDREN,
     ITS_RESTART,
+    LARGEST_ID,
+    NEVER,
     NOTHING,
     QUEUED,
     RUNNING,
@@ -26,41 +33,59 @@ from .model import (
     micros,
 )
 from .reenable import Verdict
+from .waits import Waits, WhenDue
 
 # A runner whose loop has not reported for this long is frozen.
 FROZEN_AFTER = 30 * SECOND
 STUCK_PAST_TIMEOUT = 60 * SECOND
 
+# How long a parent past its deadline still waits for running children to stop.
+CHILDREN_STOP_WITHIN = 30 * SECOND
+
 CANCEL_REQUESTED = "cancelled on request"
+EXPIRED = "expired"
+_FOR_ITS_BATCH = Waits("its children", children=[(0, LARGEST_ID)], when_due=WhenDue.CANCEL_CHILDREN)
 
 
 def created(new: NewJob, now: int, parent: int | None = None) -> JobRow:
     """The row for a new job, without its id."""
     # Both records are taken by position, since names would slow every enqueue down.
-    task, arguments, priority, max_attempts, metadata, key, delay, run_at, children, deadline = new
+    task, text, priority, attempts, metadata, key, delay, run_at, children, deadline, extras = new
     if run_at is None:
         run_at = now + delay
     state = QUEUED if run_at <= now else DELAYED
-    job = JobRow(
-        0, task, state, priority, run_at, now, max_attempts, arguments, metadata, key, parent
-    )
+    job = JobRow(0, task, state, priority, run_at, now, attempts, text, metadata, key, parent)
+    if extras is not None:
+        is_never_merged = key is not None and (extras.idempotency_key or key.startswith(IN_ORDER))
+        job = job._replace(
+            children=0 if is_never_merged else None,
+            idempotency_key=extras.idempotency_key,
+            group_key=extras.group_key,
+            expires_at=None if extras.expires is None or children else run_at + extras.expires,
+        )
     if children is None:
         return job
-    return _awaiting_children(job, len(children), max(run_at, now) + deadline)
+    job = job._replace(children=len(children))
+    if not children:
+        return job
+    return job._replace(state=DELAYED, run_at=max(run_at, now) + deadline, awaits=ITS_CHILDREN)
 
 
-def created_children(new: NewJob, parent: int, now: int) -> list[JobRow]:
-    """The rows for a new job's children. A batch that is put off is put off as a whole."""
-    start = now + new.delay if new.run_at is None else new.run_at
+def children_of(new: NewJob, now: int) -> Sequence[NewJob]:
+    """A new job's children. A batch that is put off is put off as a whole."""
+    start = _start(new, now)
+    if start <= now:
+        return new.children or ()
     return [
-        child if child.run_at >= start else _waiting(child, start, now)
-        for child in (created(each, now, parent) for each in new.children or ())
+        child if _start(child, now) >= start else child._replace(run_at=start)
+        for child in new.children or ()
     ]
 
 
 def state_at(job: JobRow, now: int) -> int:
-    """A delayed job is queued from when it is due, whether or not a runner has noticed."""
-    return QUEUED if job.state == DELAYED and job.run_at <= now else job.state
+    """The state that users see. A delayed job is queued once due, before a runner notices."""
+    is_ready = job.state == BLOCKED or (job.state == DELAYED and job.run_at <= now)
+    return QUEUED if is_ready else job.state
 
 
 def is_last_attempt(job: JobRow, outcome: Outcome) -> bool:
@@ -77,7 +102,7 @@ def after_attempt(
 ) -> JobRow:
     """A running job whose holder reports anything but success. `record` is for a lost one."""
     ending = outcome.ending
-    if job.awaits == ITS_CANCELLATION or ending is Ending.CANCELLED:
+    if job.awaits == ITS_CANCELLATION:
         return _cancelled(job, CANCEL_REQUESTED, now)
     if ending is Ending.UNSTARTED:
         return _refunded(job, job.run_at, now)
@@ -85,6 +110,8 @@ def after_attempt(
         run_at = now + outcome.delay if outcome.delay else job.run_at
         waiting = _refunded(_noted(job, ending, now, outcome.error), run_at, now)
         return waiting._replace(awaits=A_FITTING_RUNNER)
+    if ending is Ending.CANCELLED:
+        return _handed_back(job, "it was stopped just before its parent was retried", now)
     if ending is Ending.INTERRUPTED or ending is Ending.LOST:
         cause = outcome.error or ending
         if verdict is Verdict.LEAVE:
@@ -93,15 +120,19 @@ def after_attempt(
             return lost(job, cause, now, record)
         return _handed_back(job, cause, now)
     # It ran to its end without killing its process, so earlier crashes no longer count.
-    job = job._replace(crashes=None)
+    job = job._replace(crashes=None, expires_at=None)
     if ending is Ending.SNOOZED:
-        return _refunded(_noted(job, ending, now), now + outcome.delay, now)
-    if outcome.child is not None:
-        resumable = _refunded(job, now, now)._replace(checkpoint=outcome.checkpoint)
-        return _awaiting_children(resumable, (job.children or 0) + 1, now + outcome.child.deadline)
+        # The job waits with its group, and so keeps its place in it.
+        is_held_by_group = outcome.whole_group and job.group_key is not None
+        run_at = job.run_at if is_held_by_group else now + outcome.delay
+        return _refunded(_noted(job, ending, now), run_at, now)
+    if ending is Ending.WAITING:
+        return _asleep(_refunded(job, now, now), outcome.waits or Waits())
     job = _noted(job, ending, now, outcome.error, outcome.traceback)
     if is_last_attempt(job, outcome):
-        return _ended(job._replace(checkpoint=outcome.checkpoint or job.checkpoint), FAILED, now)
+        return _ended(job, FAILED, now)._replace(
+            waits_for=outcome.waits and outcome.waits.as_text()
+        )
     return _waiting(job, now + outcome.delay, now)
 
 
@@ -127,7 +158,7 @@ def lost(
     """
     if job.awaits == ITS_CANCELLATION:
         return _cancelled(job, CANCEL_REQUESTED, now)
-    job = job._replace(rescues=job.rescues + 1)
+    job = job._replace(rescues=job.rescues + 1, expires_at=None)
     if explicit:
         return _refunded(_noted(job, Ending.LOST, now, cause), job.run_at, now)
     if record is not None and record.blamed:
@@ -159,22 +190,54 @@ def cancelled(job: JobRow, reason: str, now: int, *, stuck: bool = False) -> Job
     return _noted(job, "cancel-requested", now)._replace(awaits=ITS_CANCELLATION)
 
 
-def retried(job: JobRow, now: int) -> JobRow:
-    """An operator's retry: fresh attempts for an ended job, no more waiting for a delayed one."""
-    if job.state >= DONE:
-        fresh = _noted(job, "retried", now)._replace(
-            attempt=0,
-            rescues=0,
-            crashes=None,
-            finished_at=None,
-            successor=None,
-            progress=None,
-            result=None,
-        )
-        return _waiting(fresh._replace(checkpoint=None) if job.state == DONE else fresh, now, now)
-    if state_at(job, now) == DELAYED and job.awaits != ITS_CHILDREN:
-        return _waiting(job, now, now)
-    return job
+def has_expired(job: JobRow, now: int) -> bool:
+    return job.expires_at is not None and job.expires_at < now
+
+
+def starts_over(job: JobRow) -> bool:
+    """Whether a retry of this job forgets what it has recorded, instead of resuming it."""
+    return job.state == DONE or (job.state == FAILED and Waits.read(job.waits_for).starts_over)
+
+
+def retried(job: JobRow, now: int, first_own_child: int | None = None) -> JobRow:
+    """An operator's retry: fresh attempts for an ended job, no more waiting for a delayed one.
+
+    A job waits by itself for the children that its steps made, which begin at `first_own_child`.
+    For the earlier ones it is put to sleep.
+    """
+    if job.state < DONE:
+        is_delayed = state_at(job, now) == DELAYED and waits_of(job) is None
+        return _waiting(job, now, now) if is_delayed else job
+    fresh = _waiting(_noted(job, "retried", now), now, now)._replace(
+        attempt=0,
+        rescues=0,
+        crashes=None,
+        finished_at=None,
+        successor=None,
+        progress=None,
+        progress_message=None,
+        result=None,
+        holds_key=None,
+        expires_at=None,
+        checkpoint=None if starts_over(job) else job.checkpoint,
+    )
+    if not job.children:
+        return fresh
+    given = (0, LARGEST_ID if first_own_child is None else first_own_child - 1)
+    return _asleep(fresh, _FOR_ITS_BATCH._replace(until=now + DEFAULT_DEADLINE, children=[given]))
+
+
+def begun(job: JobRow, *, has_run: bool) -> JobRow:
+    """A keyed job that returns to the queue with work done, which no twin may take over."""
+    return job._replace(children=job.children or 0, holds_key=1 if has_run else job.holds_key)
+
+
+def is_in_order(job: JobRow) -> bool:
+    return job.unique_key is not None and job.unique_key.startswith(IN_ORDER)
+
+
+def holds_its_key(job: JobRow) -> bool:
+    return job.state == RUNNING or (job.state < RUNNING and bool(job.holds_key))
 
 
 def is_waiting_twin(job: JobRow) -> bool:
@@ -187,7 +250,7 @@ def is_waiting_twin(job: JobRow) -> bool:
     )
 
 
-def merged(twin: JobRow, new: JobRow, now: int) -> JobRow:
+def merged(twin: JobRow, new: JobRow, now: int, longest_debounce: int | None = None) -> JobRow:
     """A waiting job onto which its key was enqueued again."""
     fresh = twin._replace(
         arguments=new.arguments,
@@ -196,12 +259,17 @@ def merged(twin: JobRow, new: JobRow, now: int) -> JobRow:
         max_attempts=new.max_attempts,
         attempt=0,
         progress=None,
+        progress_message=None,
         checkpoint=None,
+        group_key=new.group_key,
+        expires_at=new.expires_at,
     )
     # Steady enqueues of a key that kills its process must not cut its pauses short.
     if twin.awaits == ITS_RESTART:
         return fresh
-    return _waiting(fresh, min(twin.run_at, new.run_at), now)
+    if longest_debounce is None:
+        return _waiting(fresh, min(twin.run_at, new.run_at), now)
+    return _waiting(fresh, min(new.run_at, twin.enqueued_at + longest_debounce), now)
 
 
 def superseded(job: JobRow, twin: int, now: int) -> JobRow:
@@ -219,18 +287,34 @@ def superseding(twin: JobRow, job: JobRow) -> JobRow:
     return twin
 
 
-def released(parent: JobRow, now: int) -> JobRow:
-    """A parent whose last child has ended, or whose deadline has come."""
-    if parent.awaits != ITS_CHILDREN:
-        return parent
-    return _waiting(parent, min(parent.run_at, now), now)
+def waits_of(job: JobRow) -> Waits | None:
+    """What a job waits for, if it is asleep."""
+    if job.state != DELAYED:
+        return None
+    if job.waits_for is not None:
+        return Waits.read(job.waits_for)
+    return _FOR_ITS_BATCH if job.awaits == ITS_CHILDREN else None
+
+
+def woken(job: JobRow, now: int) -> JobRow:
+    """A sleeping job for which something has come."""
+    return _waiting(job, min(job.run_at, now), now)
+
+
+def due(parent: JobRow, now: int) -> JobRow:
+    """A parent whose time has come while it has live children. At a deadline, they all run."""
+    waits = waits_of(parent)
+    if waits is None or waits.when_due != WhenDue.CANCEL_CHILDREN:
+        return woken(parent, now)
+    until = now + CHILDREN_STOP_WITHIN
+    return _asleep(parent, waits._replace(until=until, when_due=WhenDue.ABANDON_CHILDREN))
 
 
 def _handed_back(job: JobRow, cause: str, now: int, ending: Ending = Ending.INTERRUPTED) -> JobRow:
     if job.max_attempts == 1:
         cause += "; not started again, because max_attempts=1"
         return _ended(_noted(job, ending, now, cause), FAILED, now)
-    return _refunded(_noted(job, ending, now, cause), job.run_at, now)
+    return _refunded(_noted(job, ending, now, cause), job.run_at, now)._replace(expires_at=None)
 
 
 def _with_record(job: JobRow, record: blame.CrashRecord, now: int) -> JobRow:
@@ -240,10 +324,17 @@ def _with_record(job: JobRow, record: blame.CrashRecord, now: int) -> JobRow:
     return _waiting(job, now + micros(record.pause), now)._replace(awaits=ITS_RESTART)
 
 
-def _awaiting_children(job: JobRow, children: int, deadline: int) -> JobRow:
-    if not children:
-        return job._replace(children=0)
-    return job._replace(state=DELAYED, run_at=deadline, children=children, awaits=ITS_CHILDREN)
+def _start(new: NewJob, now: int) -> int:
+    return now + new.delay if new.run_at is None else new.run_at
+
+
+def _asleep(job: JobRow, waits: Waits) -> JobRow:
+    return job._replace(
+        state=DELAYED,
+        run_at=NEVER if waits.until is None else waits.until,
+        awaits=ITS_CHILDREN if waits.children else NOTHING,
+        waits_for=waits.as_text(),
+    )
 
 
 def _refunded(job: JobRow, run_at: int, now: int) -> JobRow:
@@ -254,8 +345,14 @@ def _refunded(job: JobRow, run_at: int, now: int) -> JobRow:
 
 
 def _waiting(job: JobRow, run_at: int, now: int) -> JobRow:
-    state = QUEUED if run_at <= now else DELAYED
-    return job._replace(state=state, run_at=run_at, runner=None, awaits=NOTHING)
+    return job._replace(
+        state=QUEUED if run_at <= now else DELAYED,
+        run_at=run_at,
+        due_at=job.due_at if run_at == job.run_at else None,
+        runner=None,
+        awaits=NOTHING,
+        waits_for=None,
+    )
 
 
 def _cancelled(job: JobRow, reason: str, now: int) -> JobRow:
@@ -263,7 +360,7 @@ def _cancelled(job: JobRow, reason: str, now: int) -> JobRow:
 
 
 def _ended(job: JobRow, state: int, now: int) -> JobRow:
-    return job._replace(state=state, finished_at=now, runner=None, awaits=NOTHING)
+    return job._replace(state=state, finished_at=now, runner=None, awaits=NOTHING, waits_for=None)
 
 
 def _noted(

@@ -28,7 +28,7 @@ class Catalog:
         on_change: Callable[[], None],
     ) -> None:
         self._store = store
-        self._defined = defined
+        self.defined = defined
         self._actions = actions
         self._on_change = on_change
         self._registering = asyncio.Lock()
@@ -49,7 +49,7 @@ class Catalog:
     @property
     def is_complete(self) -> bool:
         """Whether every definition has its id. Tasks may be defined while the queue is open."""
-        return len(self.all_ids) == len(self._defined)
+        return len(self.all_ids) == len(self.defined)
 
     async def register(
         self, is_run_here: Callable[[Definition], bool] = lambda definition: False
@@ -59,7 +59,7 @@ class Catalog:
             async with self._registering:
                 run_here = self._run_here | self._handles_of(is_run_here)
                 if not self.is_complete or run_here != self._run_here:
-                    await self._register(list(self._defined.values()), run_here)
+                    await self._register(list(self.defined.values()), run_here)
 
     async def load(self) -> dict[int, TaskRow]:
         """Every stored task, also those that other programs define."""
@@ -98,7 +98,7 @@ class Catalog:
         return key
 
     def _handles_of(self, is_run_here: Callable[[Definition], bool]) -> set[str]:
-        return {handle for handle, definition in self._defined.items() if is_run_here(definition)}
+        return {handle for handle, definition in self.defined.items() if is_run_here(definition)}
 
     async def _register(self, definitions: list[Definition], run_here: set[str]) -> None:
         defined = [

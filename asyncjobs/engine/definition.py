@@ -1,8 +1,9 @@
 """What `@jobs.task` was told about a function, checked once."""
 
 import inspect
+import json
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Any, TypedDict
@@ -15,8 +16,9 @@ from ..core.model import DEFAULT_TIMEOUT, micros
 from ..core.options import Duration
 from ..core.reenable import check_handle
 from ..core.schedule import Schedule, from_options
-from ..core.task_row import TaskRow, stored_names
+from ..core.task_row import FailureHandler, TaskRow, stored_names
 from . import secret_arguments
+from .grouping import KeyBy, KeySource, checked_debounce, checked_expires, key_source
 from .origins import Origin, origin_of
 from .task_signature import TaskSignature
 
@@ -39,6 +41,12 @@ class TaskOptions(TypedDict, total=False):
     process: bool
     aliases: str | Iterable[str]
     secret: str | Iterable[str]
+    group_by: KeyBy | None
+    group_concurrency: int | None
+    group_rate_limit: tuple[int, Duration] | None
+    in_order_by: KeyBy | None
+    debounce: Duration | tuple[Duration, Duration] | None
+    expires: Duration | None
 
 
 def default_backoff(attempt: int) -> float:
@@ -71,11 +79,23 @@ class Definition:
     schedule: Schedule | None
     manual: bool
     aliases: tuple[str, ...]
-    is_sequence: bool = False
+    group_by: KeySource | None
+    group_concurrency: int | None
+    group_rate_limit: tuple[int, int] | None
+    in_order_by: KeySource | None
+    # In microseconds: see `grouping.py`.
+    debounce: tuple[int, int] | None
+    expires: int | None
+    # Whether any of the options above gives its jobs `Extras`.
+    has_extras: bool
+    # For a failure handler: the handles of the tasks that it is for, or none for all.
+    handles_failures: tuple[str, ...] | None = None
 
     def as_row(self) -> TaskRow:
         """What is stored of it, without an id."""
         rate_count, rate_window = self.rate_limit or (None, None)
+        tasks = self.handles_failures
+        handler = None if tasks is None else FailureHandler(tasks, self.priority, self.max_attempts)
         return TaskRow(
             0,
             self.handle,
@@ -87,6 +107,7 @@ class Definition:
             schedule=None if self.schedule is None else str(self.schedule),
             aliases=stored_names(self.aliases),
             secrets=stored_names(self.signature.secret),
+            on_failure=handler and json.dumps(handler),
         )
 
 
@@ -104,7 +125,9 @@ def define(function: Callable[..., Any], given: TaskOptions) -> Definition:
     schedule = from_options(given.get("cron"), given.get("every"), given.get("timezone"))
     if schedule is not None:
         check_takes_no_arguments(signature, "a scheduled task")
-    concurrency = given.get("concurrency")
+    _check_combination(given)
+    debounce, expires = given.get("debounce"), given.get("expires")
+    extras = (given.get("group_by"), given.get("in_order_by"), debounce, expires)
     is_plain = not inspect.iscoroutinefunction(function)
     in_process = options.flag("process", given.get("process", False))
     return Definition(
@@ -121,11 +144,18 @@ def define(function: Callable[..., Any], given: TaskOptions) -> Definition:
         ),
         priority=check_priority(given.get("priority", 0)),
         unique=options.flag("unique", given.get("unique", False)),
-        concurrency=None if concurrency is None else options.integer("concurrency", concurrency),
-        rate_limit=_rate_limit(given.get("rate_limit")),
+        concurrency=_concurrency("concurrency", given.get("concurrency")),
+        rate_limit=_rate_limit("rate_limit", given.get("rate_limit")),
         schedule=schedule,
         manual=options.flag("manual", given.get("manual", False)),
         aliases=_aliases(handle, given.get("aliases", ())),
+        group_by=key_source("group_by", given.get("group_by"), function, handle, secret),
+        group_concurrency=_concurrency("group_concurrency", given.get("group_concurrency")),
+        group_rate_limit=_rate_limit("group_rate_limit", given.get("group_rate_limit")),
+        in_order_by=key_source("in_order_by", given.get("in_order_by"), function, handle, secret),
+        debounce=None if debounce is None else checked_debounce(debounce),
+        expires=None if expires is None else checked_expires(expires),
+        has_extras=any(each is not None for each in extras),
     )
 
 
@@ -149,14 +179,32 @@ def _backoff(value: Duration | Callable[[int], Duration] | None) -> Callable[[in
     return lambda attempt: seconds
 
 
-def _rate_limit(value: object) -> tuple[int, int] | None:
+def _check_combination(given: Mapping[str, object]) -> None:
+    for limit in ("group_concurrency", "group_rate_limit"):
+        if given.get(limit) is not None and given.get("group_by") is None:
+            raise InvalidValue(
+                f'{limit} is for each group, but the task has none: add group_by="customer", or '
+                f"limit the whole task with {limit.removeprefix('group_')}="
+            )
+    for merging in ("unique", "debounce"):
+        if given.get(merging) and given.get("in_order_by") is not None:
+            raise InvalidValue(
+                f"in_order_by runs every job, and {merging} merges them: give one or the other"
+            )
+
+
+def _concurrency(option: str, value: object) -> int | None:
+    return None if value is None else options.integer(option, value)
+
+
+def _rate_limit(option: str, value: object) -> tuple[int, int] | None:
     if value is None:
         return None
     if not isinstance(value, tuple | list) or len(value) != 2:
         what = "a pair (jobs, seconds), such as (100, 60)"
-        raise InvalidType(options.expected("rate_limit", what, value))
-    window = options.seconds("the window of rate_limit", value[1], positive=True)
-    return options.integer("the jobs of rate_limit", value[0]), max(micros(window), 1)
+        raise InvalidType(options.expected(option, what, value))
+    window = options.seconds(f"the window of {option}", value[1], positive=True)
+    return options.integer(f"the jobs of {option}", value[0]), max(micros(window), 1)
 
 
 def _aliases(handle: str, value: object) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from .holds import Holds
 from .host import Host
 from .results import Results
 from .settings import Settings
+from .watchers import Watchers
 
 
 class Session:
@@ -44,6 +45,7 @@ class Session:
         self.store = new_store(database, settings.durability)
         self.catalog = Catalog(self.store, definitions, actions, self.request_claim)
         self.results = Results(self.store)
+        self.watchers = Watchers(self.store)
         self.holds = Holds(self.jobs_ready.notify)
         self.enqueuer = Enqueuer(self.store, self.holds, self.jobs_ready)
         self.host = host
@@ -79,5 +81,6 @@ class Session:
         if self._opening is not None:
             await asyncio.gather(self._opening, return_exceptions=True)
         await self.results.close()
+        await self.watchers.close()
         await self.store.writer.flush()
         await self.store.close()

@@ -2,21 +2,23 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextvars import Context
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 from typing import Any
 
-from ..core import options
 from ..core.errors import Error, Fail, InvalidType, Snooze
 from ..core.model import A_FITTING_RUNNER, Ending, JobRow, Outcome, micros
+from ..core.waits import Waits
+from ..engine import secret_arguments
 from ..engine.definition import Definition
-from ..engine.sequence_exits import FailAndRewind, WaitFor
 from ..runtime import forks
 from ..runtime.current import CurrentJob, JobFactory, current_attempt
 from ..runtime.log import about, logger
+from ..workflow.workflow import Workflow
+from ..workflow.workflows import Workflows
 from . import attempt_errors
 from .credit import WaitingPage
 from .pacing.admission import Cost
@@ -38,6 +40,8 @@ class Environment:
     pacer: Pacer
     unfit: UnfitJobs
     workers: Workers
+    workflows: Workflows
+    has_free_slot: Callable[[], bool]
     has_middlewares: bool
     running_job: JobFactory
     # A task that nobody else knows. It is cancelled only when all are, as `asyncio.run` does.
@@ -53,13 +57,16 @@ class Attempt:
     """
 
     __slots__ = (
+        "_code",
         "_environment",
+        "_is_in_line",
         "_job",
         "_latest_deadline",
         "_stopping",
         "_task",
         "_time_left",
         "_timed_out",
+        "_workflow",
         "began",
         "call",
         "created",
@@ -74,6 +81,7 @@ class Attempt:
 
     outcome: Outcome
     seconds: float
+    _code: Coroutine[Any, Any, Outcome]
     _latest_deadline: float
     _time_left: float
 
@@ -100,7 +108,8 @@ class Attempt:
         self.call: Call | None = None
         self._job: CurrentJob | None = None
         self._stopping: Outcome | None = None
-        self._timed_out = False
+        self._timed_out = self._is_in_line = False
+        self._workflow: Workflow | None = None
         # Not through the loop's factory, which may be eager and run the job before it has a slot.
         self._task: asyncio.Task[None] | None = asyncio.Task(
             self._run(cost, unpaced_seconds), loop=environment.loop, context=context
@@ -114,6 +123,13 @@ class Attempt:
         return self._job
 
     @property
+    def workflow(self) -> Workflow:
+        """Its steps and waits. Most jobs have none, so this too is made when first asked for."""
+        if self._workflow is None:
+            self._workflow = Workflow(self._environment.workflows, self)
+        return self._workflow
+
+    @property
     def is_running(self) -> bool:
         return self._task is not None
 
@@ -123,17 +139,28 @@ class Attempt:
         return self._stopping is not None
 
     @property
-    def progress(self) -> float | None:
-        """What its code last reported."""
-        return None if self._job is None else self._job.progress
+    def reported(self) -> JobRow | None:
+        """The job with the progress that its code last reported, if it can have reported any."""
+        return None if self._job is None else self._job.row
 
-    def stop(self, ending: Ending, reason: str | None = None) -> None:
+    @property
+    def keeps_others_waiting(self) -> bool:
+        definition = self.definition
+        is_limited = definition.concurrency or definition.group_concurrency
+        return bool(is_limited or self.page) or not self._environment.has_free_slot()
+
+    def code_of(self, task: asyncio.Task[Any]) -> Any:
+        if task is not self._task:
+            return task.get_coro()
+        return None if self._is_in_line else self._code
+
+    def stop(self, ending: Ending, reason: str | None = None, waits: Waits | None = None) -> None:
         """Cancel the code. The attempt ends this way, unless its code returns all the same.
 
         If this is called twice, the first ending holds.
         """
         if self._stopping is None:
-            self._stopping = Outcome(self.row, ending, error=reason)
+            self._stopping = Outcome(self.row, ending, error=reason, waits=waits)
             if self._task is not None:
                 self._task.cancel()
                 if self.began is None:
@@ -175,9 +202,10 @@ class Attempt:
 
     async def _run(self, cost: Cost, unpaced_seconds: float) -> None:
         current_attempt.set(self)
+        self._code = self._execute()
         try:
             outcome = await self._environment.pacer.drive(
-                self._execute(), cost, unpaced_seconds, self._pause_timeout
+                self._code, cost, unpaced_seconds, self._pause_timeout
             )
         except LeftBehind:
             # It keeps its slot, so that its runner looks alive for as long as the process is.
@@ -209,14 +237,24 @@ class Attempt:
                 value = await environment.workers.call(self, function)
             else:
                 value = await definition.function(*args, **kwargs)
+        except (Exception, asyncio.CancelledError, BaseExceptionGroup) as error:
+            if self._workflow is not None and self._task is not None:
+                await self._workflow.run.close(error)
+            raise
+        else:
+            if self._workflow is not None and self._task is not None:
+                await self._workflow.run.close(None)
         finally:
             if environment.workers.borrowed and self._task is not None:
                 await environment.workers.wait_for_borrowed(self)
         result = None if value is None else attempt_errors.stored_result(definition, value)
-        return Outcome(self.row, Ending.DONE, result)
+        secret = definition.signature.secret
+        erased = secret_arguments.erased(self.row.arguments, secret) if secret else None
+        return Outcome(self.row, Ending.DONE, result, erased=erased)
 
     def _pause_timeout(self, is_waiting: bool) -> None:
         """Waiting for its turn does not count against a job's timeout, up to doubling that."""
+        self._is_in_line = is_waiting
         if self.deadline == math.inf or self._timed_out:
             return
         latest = self._latest_deadline
@@ -241,18 +279,16 @@ class Attempt:
             return Outcome(row, Ending.INTERRUPTED, error="its event loop ended")
         if isinstance(error, KeyboardInterrupt | GeneratorExit):
             return Outcome(row, Ending.LOST, error="its process was interrupted")
-        if isinstance(error, WaitFor):
-            return Outcome(row, Ending.WAITING, child=error.child, checkpoint=error.checkpoint)
         if isinstance(error, Snooze):
             try:
-                return Outcome(
-                    row, Ending.SNOOZED, delay=micros(options.seconds("Snooze", error.seconds))
-                )
+                return attempt_errors.snoozed(row, error)
             except Error as invalid:
                 error = invalid.with_traceback(error.__traceback__)
         # An `ERROR` is retried while attempts are left, and `FAILED` never is.
-        outcome = self._failure(error, Ending.FAILED if isinstance(error, Fail) else Ending.ERROR)
-        return outcome._replace(checkpoint="null") if isinstance(error, FailAndRewind) else outcome
+        is_final = isinstance(error, Fail) or (
+            self._workflow and self._workflow.run.is_final(error)
+        )
+        return self._failure(error, Ending.FAILED if is_final else Ending.ERROR)
 
     def _failure(self, error: BaseException, ending: Ending) -> Outcome:
         self.exception = error
@@ -272,6 +308,8 @@ class Attempt:
 
     def _end(self, outcome: Outcome) -> None:
         self._task = None
+        if self._workflow is not None:
+            self._workflow.run.release()
         self.outcome = outcome
         began = self.began if self.call is None else self.call.began
         self.seconds = 0.0 if began is None else monotonic() - began

@@ -4,12 +4,13 @@ import traceback
 from types import TracebackType
 
 from ..core import options, transitions
-from ..core.errors import Fail, NotStorable, Snooze
+from ..core.errors import Fail, InvalidValue, JobFailed, NotStorable, Snooze
 from ..core.model import Ending, JobRow, Outcome, micros
+from ..core.waits import Waits
 from ..engine import secret_arguments
 from ..engine.definition import Definition, default_backoff
-from ..engine.sequence_exits import WaitFor
 from ..runtime.log import about, logger
+from ..workflow.step_errors import StartOver, leaves
 
 
 class ScrubbedError(Exception):
@@ -35,11 +36,21 @@ def failure(definition: Definition, row: JobRow, error: BaseException, ending: E
     who = (row.id, definition.handle, row.attempt, row.max_attempts)
     if transitions.is_last_attempt(row, outcome):
         logger.error("job %d (%s) failed at attempt %d of %d", *who, exc_info=logged, extra=fields)
-        return outcome
+        return outcome._replace(waits=_to_repeat(error))
     delay = _backoff(definition, row)
     message = "job %d (%s): attempt %d of %d failed; the next is in %.1f s"
     logger.warning(message, *who, delay, exc_info=logged, extra=fields)
     return outcome._replace(delay=micros(delay))
+
+
+def snoozed(row: JobRow, snooze: Snooze) -> Outcome:
+    """Raises `InvalidType` or `InvalidValue` if it asks for something impossible."""
+    delay = micros(options.seconds("Snooze", snooze.seconds))
+    if options.flag("whole_group", snooze.whole_group) and row.group_key is None:
+        raise InvalidValue(
+            "Snooze(whole_group=True) needs a job with a group: give its task group_by"
+        )
+    return Outcome(row, Ending.SNOOZED, delay=delay, whole_group=snooze.whole_group)
 
 
 def stored_result(definition: Definition, value: object) -> str | None:
@@ -55,7 +66,16 @@ def unwrapped(error: BaseException) -> BaseException:
     inner = error
     while isinstance(inner, BaseExceptionGroup) and len(inner.exceptions) == 1:
         inner = inner.exceptions[0]
-    return inner if isinstance(inner, Fail | Snooze | WaitFor | MemoryError) else error
+    return inner if isinstance(inner, Fail | Snooze | MemoryError) else error
+
+
+def _to_repeat(error: BaseException) -> Waits | None:
+    """What a retry of the job that this error has failed must do again, beyond its own code."""
+    if isinstance(error, StartOver):
+        return Waits(starts_over=True)
+    causes = (cause for each in leaves(error) for cause in (each, each.__cause__, each.__context__))
+    jobs = sorted({cause.job_id for cause in causes if isinstance(cause, JobFailed)})
+    return Waits(children=[(job, job) for job in jobs]) if jobs else None
 
 
 def _backoff(definition: Definition, row: JobRow) -> float:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from ..core.model import SECOND, micros
 from ..engine.catalog import Catalog
 from ..engine.definition import Definition
-from ..store.operations.claiming import THREADS, Claim, Demand
+from ..store.operations.choice import THREADS, Demand
+from ..store.operations.claiming import Claim
 from ..store.operations.limits import TaskLimits
 from .attempt import Attempt
 from .credit import Credit
@@ -70,6 +71,8 @@ class Demands:
         self._tasks: dict[int, TaskLimits] = {}
         self._definitions_seen = 0
         self._catch_up_asked_for = 0
+        self._groups_first = False
+        self._closed: dict[int, int] = {}
         # Whether the last claim took all that it could.
         self.is_drained = False
 
@@ -112,6 +115,8 @@ class Demands:
                 _IMMEDIATE: immediate,
             },
             threads_ahead=threads_ahead,
+            groups_first=self._groups_first,
+            closed=self._closed,
             credit=credit,
             awaited=self._credit.exempt(policy.awaited),
             max_wait=max_wait,
@@ -123,6 +128,8 @@ class Demands:
         self._note_overdue_search(demand, claim)
         executor, trigger = self._executor, self._trigger
         claimed = len(claim.jobs)
+        self._groups_first ^= bool(claimed % 2)
+        self._closed = claim.closed
         more = claim.more or (claim.claim_again_in is not None and claim.claim_again_in <= 0)
         got_all_it_asked = claimed >= demand.slots or len(claim.on_credit) >= demand.credit
         self.is_drained = not more and not got_all_it_asked
@@ -152,9 +159,14 @@ class Demands:
             _PROCESSES: definition.origin is not None,
             _IMMEDIATE: self._executor.must_start_on_claim(task),
         }
-        rate = definition.rate_limit if self._policy.throttle else None
+        throttle = self._policy.throttle
         return TaskLimits(
-            definition.concurrency, rate, tuple(name for name in quotas if quotas[name])
+            definition.concurrency,
+            definition.rate_limit if throttle else None,
+            tuple(name for name in quotas if quotas[name]),
+            has_groups=definition.group_by is not None,
+            group_concurrency=definition.group_concurrency,
+            group_rate=definition.group_rate_limit if throttle else None,
         )
 
     def _plan_room(self, ended: Sequence[Attempt], last_commit: CommitTimes) -> tuple[int, int]:

@@ -12,7 +12,8 @@ from time import monotonic, thread_time
 
 from ..core.model import JobRow, Outcome
 from ..store.operations import claiming, outcomes
-from ..store.operations.claiming import Claim, Demand
+from ..store.operations.choice import Demand
+from ..store.operations.claiming import Claim
 from ..store.sql import Operation, Transaction, Work
 from .attempt import Attempt
 from .credit import Credit

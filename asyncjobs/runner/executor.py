@@ -11,6 +11,7 @@ from ..engine.session import Session
 from ..engine.settings import Settings
 from ..runtime import forks
 from ..runtime.current import JobFactory
+from ..workflow.workflows import Workflows
 from .attempt import Attempt, Environment
 from .credit import WaitingPage
 from .lifecycle import Lifecycle
@@ -34,7 +35,7 @@ _THREADS_AHEAD = 0.01
 
 
 class Executor:
-    """Turns claimed rows into attempts. It never touches the store.
+    """Turns claimed rows into attempts. It leaves claims and outcomes to others.
 
     `on_end` is told of each attempt that ends, and `hand_back` of claimed jobs that will not start.
     `on_rescued` is told when a job starts that has been in a crash, and `on_room` when there is
@@ -83,6 +84,8 @@ class Executor:
             pacer=self.pacer,
             unfit=self._unfit,
             workers=self.workers,
+            workflows=Workflows(session.store),
+            has_free_slot=lambda: self.slots.free > 0,
             has_middlewares=bool(self.workers.middlewares),
             running_job=running_job,
             shutdown_sentinel=loop.create_task(asyncio.Event().wait(), context=Context()),
@@ -126,7 +129,8 @@ class Executor:
         """
         definition = self._catalog.definitions[task]
         is_never_rescued = task in self._catalog.never_rescued
-        return definition.max_attempts == 1 or bool(definition.rate_limit) or is_never_rescued
+        is_rated = definition.rate_limit or definition.group_rate_limit
+        return definition.max_attempts == 1 or bool(is_rated) or is_never_rescued
 
     def startable_soon(self) -> int:
         """For how many of its free slots the loop has time."""
@@ -206,9 +210,21 @@ class Executor:
             self._hand_back([attempt.row])
             self.prefetch.hand_all_back()
             return
+        if attempt.outcome.whole_group:
+            self._hold_back_group(attempt.row)
         if waiting := self.prefetch.take():
             self._start(waiting, None)
         self._on_end(attempt)
+
+    def _hold_back_group(self, snoozed: JobRow) -> None:
+        """Start no job of a snoozed group that is claimed already, or is being claimed."""
+        for attempt in self.slots.attempts.values():
+            row, call = attempt.row, attempt.call
+            is_unstarted = attempt.began is None or (call is not None and call.began is None)
+            if is_unstarted and (row.task, row.group_key) == (snoozed.task, snoozed.group_key):
+                attempt.stop(Ending.UNSTARTED)
+        self.prefetch.hand_all_back()
+        self._hand_back([])
 
     def _thread_given_back(self) -> None:
         if self.slots.free_threads - len(self.workers.borrowed) == 1:

@@ -14,9 +14,9 @@ class CurrentJob(Protocol):
     def task(self) -> str: ...
 
     @property
-    def progress(self) -> float | None: ...
+    def row(self) -> JobRow: ...
 
-    def set_progress(self, fraction: float) -> None: ...
+    def set_progress(self, fraction: float, message: str | None = None) -> None: ...
 
 
 class CurrentAttempt(Protocol):
@@ -26,6 +26,10 @@ class CurrentAttempt(Protocol):
 
     @property
     def job(self) -> CurrentJob: ...
+
+    @property
+    def workflow(self) -> Any:
+        """Its `Workflow`, which belongs to a higher layer."""
 
     @property
     def is_running(self) -> bool:

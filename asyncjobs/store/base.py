@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Concatenate, NamedTuple, ParamSpec
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from ..core.model import JobRow, NewJob, RunnerRow
 from ..runtime.blocked import on_callers_thread
@@ -13,11 +13,13 @@ from ..runtime.current import in_job
 from ..runtime.gil import GilYielder
 from ..runtime.listeners import Listeners
 from .borrowing import is_blocking
+from .group_commit.gathered import SetOperation
 from .group_commit.writer import Writer
 from .retrying import retry_inside_job
 from .sql import Operation, T, Transaction, Work
 
 P = ParamSpec("P")
+Part = TypeVar("Part")
 
 # How many seconds a write waits for a database that is locked or away.
 PATIENCE = 5.0
@@ -88,6 +90,10 @@ class Store(ABC):
         if in_job():
             return retry_inside_job(partial(self.writer.enqueue, calls))
         return self.writer.enqueue(calls)
+
+    def gather(self, operation: SetOperation[Part, T], part: Part, size: int) -> Awaitable[T]:
+        """Have the next commit run one operation for this part and for those of other callers."""
+        return retry_inside_job(partial(self.writer.gather, operation, part, size))
 
     async def write_on(self, connection: object, work: Work[T]) -> T:
         """Run `work`, whole or not at all, inside the transaction of the app's own connection.

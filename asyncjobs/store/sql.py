@@ -7,7 +7,7 @@ operation may be run again after a conflict, so it changes nothing but the datab
 Statements are in the SQL that both databases share, with these conventions:
 
 - `:name` is a parameter. A list follows `IN`, and `Rows` stands where a table would.
-- `FOR UPDATE` and `FOR UPDATE SKIP LOCKED` are dropped on SQLite, which has one writer.
+- `FOR UPDATE`, with any `OF` and `SKIP LOCKED`, is dropped on SQLite, which has one writer.
 - States are literals, because a bound state cannot use a partial index.
 - `+column` keeps a planner from choosing that column's index.
 - `ORDER BY ... LIMIT 1` stands for `min()`, for which PostgreSQL may read a whole index.
@@ -15,7 +15,7 @@ Statements are in the SQL that both databases share, with these conventions:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Generator, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 T = TypeVar("T")
@@ -32,6 +32,11 @@ class Rows:
 
     def __init__(self, /, **columns: Sequence[Any]) -> None:
         self.columns = columns
+
+    @classmethod
+    def of(cls, records: Sequence[Any]) -> "Rows":
+        """From named tuples of one class."""
+        return cls(**dict(zip(records[0]._fields, zip(*records, strict=True), strict=True)))
 
 
 class Statement:
@@ -111,9 +116,21 @@ class Transaction(ABC):
     def lock_queue(self) -> Operation[None]:
         """Take the queue's lock, which one transaction holds at a time, until this one ends.
 
-        Operations that decide from more than the rows they lock call this first: keys, limits,
-        batches, schedules and operators' changes. Plain jobs never do.
+        Operations that decide from more than the rows they lock call this first: tasks' limits,
+        children, failures and operators' changes. Plain jobs never do, nor do keys and groups.
         """
+
+    def wait_briefly(self) -> Operation[None]:
+        """Call this before a write that an app's open transaction may hold up, as of a key.
+
+        If it does, this transaction starts again, and uses `around_locks`.
+        """
+        yield from ()
+
+    def try_locks(self, names: Sequence[str]) -> Operation[Collection[str]]:
+        """Lock these names until this transaction ends. Returns those that nobody else held."""
+        yield from ()
+        return names
 
     def may_write(self) -> Operation[bool]:
         """False for a database user who is only meant to read."""
@@ -141,6 +158,11 @@ async def run(operation: Operation[T], answer: Callable[[Statement], Awaitable[A
         except StopIteration as finished:
             return cast(T, finished.value)
         answered = await answer(statement)
+
+
+def nothing(tx: Transaction) -> Operation[None]:
+    """An operation for waiting until the writes before it are committed."""
+    yield from ()
 
 
 def varies(cells: Sequence[Any]) -> bool:

@@ -116,14 +116,16 @@ async def test_children_are_not_pruned_before_their_parent_has_run(jobs, parent,
 
 async def test_what_cannot_be_a_child_is_refused(jobs, parent, child):
     foreign = asyncjobs.JobQueue().task(name="child")(lambda: None)
-    nested = parent.using(after=[child.call()]).call()
-    steps = jobs.sequence("steps", [child])
+    nested = child.call()
+    for _ in range(19):
+        nested = parent.using(after=[nested]).call()
+    parent.using(after=[nested])
     for after, cause in (
         ([child], "list of calls"),
         (child.call(), "list of calls"),
         ([foreign.call()], "another queue"),
-        ([nested], "do not nest"),
-        ([steps.call()], "do not nest"),
+        ([parent.using(after=[nested]).call()], "at most 20 levels"),
+        ([child.using(idempotency_key=7).call()], "give that to the parent"),
     ):
         with pytest.raises(asyncjobs.Error, match=cause):
             parent.using(after=after)
@@ -159,8 +161,7 @@ async def test_a_set_runs_its_steps_in_order_and_names_those_that_failed(jobs):
 
 async def test_a_set_takes_only_plain_tasks_without_arguments(jobs, child):
     needs = jobs.task(name="needs")(lambda page: None)
-    inner = jobs.sequence("inner", [child])
-    for steps, cause in (([], "no steps"), ([needs], "page"), ([inner], "nest"), (["x"], "a task")):
+    for steps, cause in (([], "no steps"), ([needs], "page"), (["x"], "a task")):
         with pytest.raises(asyncjobs.Error, match=cause):
             jobs.sequence("outer", steps)
 

@@ -234,6 +234,12 @@ CALLS = {
     "JobQueue.purge": lambda jobs, done, parent: jobs.purge(state="done"),
     "Job.result": lambda jobs, done, parent: done.result(),
     "Job.cancel": lambda jobs, done, parent: parent.cancel(),
+    "JobQueue.groups": lambda jobs, done, parent: jobs.groups("echo"),
+    "Job.signal": lambda jobs, done, parent: parent.signal("go"),
+    "JobQueue.schedules": lambda jobs, done, parent: jobs.schedules(),
+    "Task.schedule": lambda jobs, done, parent: jobs._tasks["echo"].schedule("k", every=9000),
+    "Task.unschedule": lambda jobs, done, parent: jobs._tasks["echo"].unschedule("k"),
+    "Job.steps": lambda jobs, done, parent: parent.steps(),
     "Job.children": lambda jobs, done, parent: parent.children(),
 }
 
@@ -323,4 +329,6 @@ async def test_every_public_call_is_among_these():
         for name, method in inspect.getmembers(kind, inspect.iscoroutinefunction)
         if not name.startswith("_")
     }
-    assert public == {*CALLS, *elsewhere.split(), "RunningJob.save_checkpoint"}
+    # Those of workflows are in tests/workflow/.
+    in_a_job = ["save_checkpoint", "step", "run", "run_all", "sleep", "wait_for", "once"]
+    assert public == {*CALLS, *elsewhere.split(), *(f"RunningJob.{name}" for name in in_a_job)}

@@ -86,7 +86,7 @@ def test_what_cannot_be_a_task_is_refused():
         ({"delay": -1}, "delay"),
         ({"run_at": datetime(2030, 1, 1)}, "no time zone"),
         ({"run_at": 5}, "datetime"),
-        ({"delay": 1, "run_at": datetime(2030, 1, 1, tzinfo=UTC)}, "not both"),
+        ({"delay": 1, "run_at": datetime(2030, 1, 1, tzinfo=UTC)}, "not two"),
         ({"unique_key": ("a", 1)}, "a string, an integer"),
         ({"deadline": 5}, "after="),
     ],

@@ -164,7 +164,7 @@ async def test_a_job_may_not_wait_for_another(jobs):
 
     job = await outer.enqueue()
     await jobs.run()
-    with pytest.raises(asyncjobs.JobFailed, match="after="):
+    with pytest.raises(asyncjobs.JobFailed, match=r"job\.run"):
         await job.result()
 
 

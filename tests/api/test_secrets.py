@@ -5,9 +5,10 @@ import pydantic
 import pytest
 
 import asyncjobs
+from asyncjobs.store.sql import Query
 from tests.support import cli
 from tests.support.admin import operating
-from tests.support.queues import advance, on_sqlite
+from tests.support.queues import advance, on_sqlite, store_of
 
 site = cli.site
 
@@ -25,6 +26,14 @@ async def log_in(user: str, password: str, tries: int = 1, card: Card | None = N
         cause = KeyError(password.encode())
         raise ValueError(f"{user}: {password} {password!r} ?p={quote(password)}") from cause
     return password == PASSWORD
+
+
+async def stored_texts(jobs):
+    def read(tx):
+        large = yield Query("SELECT arguments FROM asyncjobs_arguments")
+        return [*large, *(yield Query("SELECT arguments, unique_key, history FROM asyncjobs_jobs"))]
+
+    return str(await store_of(jobs).read(read))
 
 
 @on_sqlite
@@ -59,6 +68,27 @@ async def test_no_command_route_or_log_shows_a_secret(site, caplog):
     assert not any(each.exc_info[2] for each in caplog.records if each.exc_info)
 
 
+async def test_a_secret_is_erased_when_its_job_is_done_and_kept_for_a_retry_until_then(jobs):
+    task = jobs.task(log_in, secret="password", unique=True, max_attempts=1)
+    small, large = await task.enqueue("ada", PASSWORD), await task.enqueue("x" * 2000, PASSWORD)
+    await task.enqueue("bo", MARK * 1000)
+    assert small.arguments == {"user": "ada", "password": HIDDEN}
+    await jobs.run()
+    assert await small.result() and await large.result()
+    assert (await jobs.get(large.id)).arguments == {"user": "x" * 2000, "password": ERASED}
+    stored = await stored_texts(jobs)
+    assert MARK not in stored and "hmac" not in stored
+
+    await jobs.retry(small.id)
+    failed = await task.enqueue("wrong", PASSWORD)
+    await jobs.run()
+    with pytest.raises(asyncjobs.JobFailed, match="secret password was erased"):
+        await small.result()
+    await jobs.retry(failed.id)
+    await jobs.run()
+    assert (await jobs.get(failed.id)).error.startswith("ValueError: wrong: [secret]")
+
+
 @on_sqlite
 async def test_a_key_tells_secrets_apart_without_holding_them(jobs):
     task = jobs.task(log_in, secret="password", unique=True)
@@ -67,6 +97,19 @@ async def test_a_key_tells_secrets_apart_without_holding_them(jobs):
     twin = {"password": PASSWORD, "user": "ada"}
     assert await asyncjobs.JobQueue.existing(jobs.database).enqueue("log_in", twin) == job
     assert MARK not in job.row.unique_key
+
+
+@on_sqlite
+async def test_a_release_that_drops_the_option_does_not_reveal_stored_secrets(jobs):
+    @jobs.task(secret=["token"], unique=True)
+    async def call(token=MARK): ...
+
+    await call.using(delay=60).enqueue(token=MARK)
+    async with asyncjobs.JobQueue(jobs.database) as later:
+        later.task(name="call")(lambda token: None)
+        assert MARK not in str(await later.engine.session.catalog.load())
+        await later.run()
+        assert MARK not in str([job.arguments for job in await later.list()])
 
 
 @on_sqlite

@@ -22,6 +22,7 @@ from asyncjobs.core.model import (
     Outcome,
 )
 from asyncjobs.core.reenable import Verdict
+from asyncjobs.core.waits import Waits
 
 NOW = 1000 * SECOND
 EARLIER, LATER = NOW - 100 * SECOND, NOW + 100 * SECOND
@@ -67,14 +68,11 @@ def test_a_batch_is_put_off_as_a_whole_and_its_deadline_counts_from_its_start():
     call = CALL._replace(children=children, run_at=LATER, deadline=50)
     parent = transitions.created(call, NOW)
     assert (parent.awaits, parent.children, parent.run_at) == (ITS_CHILDREN, 2, LATER + 50)
-    rows = transitions.created_children(call, 7, NOW)
-    assert [(row.parent, row.state, row.run_at) for row in rows] == [
-        (7, DELAYED, LATER),
-        (7, DELAYED, LATER + 1),
-    ]
-    released = transitions.released(parent, NOW)
-    assert (released.state, released.run_at, released.awaits) == (QUEUED, NOW, NOTHING)
-    assert transitions.released(CLAIMED, NOW) == CLAIMED
+    rows = [transitions.created(child, NOW) for child in transitions.children_of(call, NOW)]
+    assert [(row.state, row.run_at) for row in rows] == [(DELAYED, LATER), (DELAYED, LATER + 1)]
+    woken = transitions.woken(parent, NOW)
+    assert (woken.state, woken.run_at, woken.awaits) == (QUEUED, NOW, NOTHING)
+    assert transitions.waits_of(woken) is None
 
 
 def test_an_empty_batch_waits_for_nothing():
@@ -89,7 +87,8 @@ def test_an_empty_batch_waits_for_nothing():
         (Ending.FAILED, FAILED, 2, EARLIER, ["failed"]),
         (Ending.SNOOZED, DELAYED, 1, LATER, ["snoozed"]),
         (Ending.UNFIT, DELAYED, 1, LATER, ["unfit"]),
-        (Ending.CANCELLED, CANCELLED, 2, EARLIER, ["cancelled"]),
+        # Stopped for a request to cancel that has since been withdrawn.
+        (Ending.CANCELLED, QUEUED, 1, EARLIER, ["interrupted"]),
         (Ending.INTERRUPTED, QUEUED, 1, EARLIER, ["interrupted"]),
         (Ending.LOST, QUEUED, 1, EARLIER, ["lost"]),
         (Ending.UNSTARTED, QUEUED, 1, EARLIER, []),
@@ -142,8 +141,9 @@ def test_a_job_that_is_handed_back_stays_queued_although_the_clock_was_set_back(
 
 
 def test_waiting_for_a_child_keeps_the_checkpoint_and_uses_no_attempt():
-    job = after(CLAIMED, Ending.WAITING, child=CALL._replace(deadline=50), checkpoint="1")
-    assert (job.awaits, job.children, job.run_at) == (ITS_CHILDREN, 1, NOW + 50)
+    waits = Waits(until=NOW + 50, children=[[8, 8]], signals=[])
+    job = after(CLAIMED._replace(checkpoint="1"), Ending.WAITING, waits=waits)
+    assert (job.awaits, transitions.waits_of(job), job.run_at) == (ITS_CHILDREN, waits, NOW + 50)
     assert (job.checkpoint, job.attempt) == ("1", 1)
     assert transitions.retried(job, NOW) == job
 

@@ -147,7 +147,7 @@ async def test_others_finish_a_cancel_whose_process_died(jobs, batch, fired, spa
     assert 1 < await total(jobs, "cancelled") < FAMILY
     if then == "purge":
         assert await jobs.purge(task="parent") == 1
-        assert await total(jobs, "cancelled") == FAMILY
+        assert await jobs.list() == []
     else:
         async with running(jobs):
             await counted(jobs, cancelled=FAMILY + 1)

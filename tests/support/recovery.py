@@ -3,6 +3,7 @@
 import json
 
 from asyncjobs.store.operations import claiming
+from asyncjobs.store.operations.choice import Demand
 from asyncjobs.store.operations.limits import TaskLimits
 from tests.support import victim
 from tests.support.postgres import ask
@@ -47,14 +48,21 @@ def outcomes(job):
     return [event.outcome for event in job.history]
 
 
-async def claim(jobs, runner=1, count=100):
+async def claim(jobs, runner=1, count=100, **more):
     """Claim jobs as a runner would. Unless `runner` is registered and alive, they are stuck."""
     session = await jobs.engine.opened()
     terms = {
-        task: TaskLimits(each.concurrency, each.rate_limit)
+        task: TaskLimits(
+            each.concurrency,
+            each.rate_limit,
+            (),
+            each.group_by is not None,
+            each.group_concurrency,
+            each.group_rate_limit,
+        )
         for task, each in session.catalog.definitions.items()
     }
-    demand = claiming.Demand(
+    demand = Demand(
         runner=runner,
         tasks=terms,
         slots=count,
@@ -65,4 +73,4 @@ async def claim(jobs, runner=1, count=100):
         max_wait=None,
         held=[],
     )
-    return (await session.store.write(claiming.claim, demand)).on_credit
+    return (await session.store.write(claiming.claim, demand._replace(**more))).jobs

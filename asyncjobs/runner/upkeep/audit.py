@@ -1,5 +1,6 @@
 """Comparing the running jobs with the store: this delivers cancellations and saves progress."""
 
+from operator import attrgetter
 from time import monotonic
 
 from ...core.model import ITS_CANCELLATION, Ending
@@ -7,6 +8,9 @@ from ...store.base import Store
 from ...store.operations import outcomes
 from ..dispatcher import Dispatcher
 from ..executor import Executor
+
+_PROGRESS = ("progress", "progress_message")
+_progress = attrgetter(*_PROGRESS)
 
 
 async def audit(store: Store, runner: int, executor: Executor, dispatcher: Dispatcher) -> None:
@@ -17,7 +21,7 @@ async def audit(store: Store, runner: int, executor: Executor, dispatcher: Dispa
         return
     read_at = monotonic()
     claimed = {(job.id, job.claim): job for job in await store.read(outcomes.held_by, runner)}
-    progress = {}
+    progress = []
     for attempt in attempts:
         stored = claimed.pop((attempt.row.id, attempt.row.claim), None)
         if not attempt.is_running:
@@ -26,10 +30,10 @@ async def audit(store: Store, runner: int, executor: Executor, dispatcher: Dispa
             executor.revoke(attempt)
         elif stored.awaits == ITS_CANCELLATION:
             attempt.stop(Ending.CANCELLED)
-        elif attempt.progress not in (None, stored.progress):
-            progress[stored] = attempt.progress
+        elif (row := attempt.reported) and _progress(row) not in (_progress(stored), (None, None)):
+            progress.append(row)
     if doubtful and claimed:
         dispatcher.hand_back(claimed.values())
     dispatcher.claims_checked(read_at)
     if progress:
-        await store.write(outcomes.save, runner, "progress", list(progress.items()))
+        await store.write(outcomes.save, runner, progress, _PROGRESS)

@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable
 from ...core.model import micros
 from ...engine.catalog import Catalog
 from ...store.base import Store
-from ...store.operations import bulk, children, nonces
+from ...store.operations import bulk, children, expiry, nonces
+from ...store.operations.stalled import StalledLines
 from .. import rescue
 from ..demands import Policy
 from ..lifecycle import Lifecycle
@@ -16,6 +17,7 @@ from .scheduler import Scheduler
 AUDIT_EVERY = 0.25
 SWEEP_EVERY = 0.5
 CHORES_EVERY = 1.0
+_STALLED_LINES_EVERY = 2.0
 _NONCES_EVERY = 30.0
 
 _Work = Callable[[], Awaitable[float | None]]
@@ -39,7 +41,8 @@ class Upkeep:
     ) -> None:
         self._store = store
         self._catalog = catalog
-        self._keep_done = keep_done
+        self._pruner = None if keep_done is None else bulk.Pruner(store, micros(keep_done))
+        self._stalled_lines = StalledLines(store)
         self._policy = policy
         self._on_jobs_ready = on_jobs_ready
         self.scheduler = Scheduler(store, catalog, lifecycle, policy, on_jobs_ready)
@@ -55,6 +58,8 @@ class Upkeep:
             self.reporting,
             Chore("checking on running jobs", AUDIT_EVERY, audit),
             Chore("cancelling children", SWEEP_EVERY, self._cancel_children),
+            Chore("expiring jobs", CHORES_EVERY, lambda: expiry.expire_all(store)),
+            Chore("checking keys and groups", _STALLED_LINES_EVERY, self._advance_stalled_lines),
             Chore("pruning old jobs", CHORES_EVERY, self._prune),
             Chore("forgetting nonces", _NONCES_EVERY, lambda: store.write(nonces.forget_expired)),
         )
@@ -80,5 +85,9 @@ class Upkeep:
         await children.finish_cancelling(self._store)
 
     async def _prune(self) -> None:
-        if self._keep_done is not None:
-            await bulk.prune(self._store, micros(self._keep_done))
+        if self._pruner is not None:
+            await self._pruner.prune()
+
+    async def _advance_stalled_lines(self) -> None:
+        if await self._stalled_lines.advance_some():
+            self._on_jobs_ready()

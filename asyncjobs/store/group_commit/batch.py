@@ -37,7 +37,13 @@ class Enqueue:
     deadline: float = math.inf
 
     def unique_keys(self) -> frozenset[tuple[int, str]]:
-        return frozenset((call.task, call.unique_key) for call in self.calls if call.unique_key)
+        """The keys that another transaction could hold."""
+        return frozenset(
+            (call.task, key)
+            for call in self.calls
+            for key in (call.unique_key, call.extras and call.extras.idempotency_key)
+            if key
+        )
 
     def failed(self, error: Exception) -> None:
         reject(self.future, error)

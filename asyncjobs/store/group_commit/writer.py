@@ -15,8 +15,9 @@ from ...core.errors import StoreError
 from ...core.model import JobRow, NewJob
 from ...runtime.listeners import call_safely
 from ...runtime.shielded import ShieldedTask
-from ..sql import T, Work
+from ..sql import P, T, Work
 from .batch import Batch, Enqueue, Item, Written, reject, resolve, write
+from .gathered import Gathered, SetOperation
 from .postponed import Postponed
 
 Commit = Callable[[Work[Any]], Awaitable[Any]]
@@ -48,6 +49,8 @@ class Writer:
         self._loop = asyncio.get_running_loop()
         self._items: list[Item] = []
         self._enqueues: list[Enqueue] = []
+        # Those of the items that can take more parts.
+        self._gathering: dict[object, Gathered] = {}
         self._task: asyncio.Task[None] | None = None
         self._is_requested = False
         self._participants: list[Participant] = []
@@ -65,6 +68,18 @@ class Writer:
         self._enqueues.append(Enqueue(calls, future))
         if self._task is None:
             self._wake()
+        return future
+
+    def gather(self, operation: SetOperation[P, T], part: P, size: int) -> asyncio.Future[T]:
+        """The same for any operation on a list of parts. `size` is that of its texts."""
+        future: asyncio.Future[T] = self._loop.create_future()
+        gathered = self._gathering.get(operation)
+        if gathered is None:
+            gathered = self._gathering[operation] = Gathered(operation)
+            self._items.append(Item(gathered.work, gathered.committed, gathered.failed))
+            self._wake()
+        if not gathered.add(part, size, future):
+            del self._gathering[operation]
         return future
 
     def add_participant(self, participant: Participant) -> None:
@@ -115,7 +130,7 @@ class Writer:
             if (work := call_safely(participant.prepare)) is not None
         ]
         new = Batch(participants, self._items, self._enqueues)
-        self._items, self._enqueues = [], []
+        self._items, self._enqueues, self._gathering = [], [], {}
         return self._postponed.add_to(new)
 
     async def _commit_batch(self, batch: Batch) -> None:

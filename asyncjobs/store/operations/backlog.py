@@ -1,16 +1,22 @@
 """What is waiting, found by index seeks that take no longer behind a million jobs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
-from ...core import transitions
 from ...core.model import DELAYED, ITS_CHILDREN, ITS_RESTART, QUEUED, SECOND
 from ..schema.tables import CANCELS_CHILDREN, DELAYED_BY_PRIORITY
 from ..sql import CHUNK, Change, Operation, Query, Transaction
-from . import children, rows
+from . import children, groups
 from .chunking import first_chunk
 
 _NEXT_TASK = f"(SELECT task FROM asyncjobs_jobs WHERE state = {QUEUED} {{}} ORDER BY task LIMIT 1)"
+
+# No task has these ids, so their rows carry times.
+_NEXT_JOB, _NEXT_GROUP = 0, -1
+_TIMES = f"""SELECT {_NEXT_JOB},
+    (SELECT run_at FROM asyncjobs_jobs WHERE state = {DELAYED} ORDER BY run_at LIMIT 1)
+UNION ALL SELECT {_NEXT_GROUP},
+    (SELECT wake_at FROM asyncjobs_groups WHERE wake_at IS NOT NULL ORDER BY wake_at LIMIT 1)"""
 
 # Steps from one task with queued jobs to the next, so that idle tasks cost nothing.
 _SURVEY = f"""
@@ -19,11 +25,12 @@ WITH RECURSIVE backlogged (task) AS (
     UNION ALL
     SELECT {_NEXT_TASK.format("AND task > backlogged.task")} FROM backlogged WHERE task IS NOT NULL
 )
-SELECT 0, (SELECT run_at FROM asyncjobs_jobs WHERE state = {DELAYED} ORDER BY run_at LIMIT 1)
-UNION ALL
+{_TIMES} UNION ALL
 SELECT task, (SELECT disabled FROM asyncjobs_tasks WHERE id = task)
 FROM backlogged WHERE task IS NOT NULL
 """
+_SURVEY_OF_SOME = f"""{_TIMES} UNION ALL SELECT id, disabled FROM asyncjobs_tasks AS known
+WHERE id IN :tasks AND {_NEXT_TASK.format("AND task = known.id")} IS NOT NULL"""
 
 _NEXT_PRIORITY = """(
     SELECT priority FROM asyncjobs_jobs WHERE {{waiting}} AND task = {}
@@ -57,7 +64,7 @@ ORDER BY run_at LIMIT :limit FOR UPDATE SKIP LOCKED"""
 
 
 class Survey(NamedTuple):
-    """The enabled tasks that have queued jobs, and when the first delayed job is due."""
+    """The enabled tasks that have queued jobs, and when a job or a group is next due."""
 
     tasks: list[int]
     next_due: int | None
@@ -71,16 +78,21 @@ class Head(NamedTuple):
     ready_since: int
 
 
-def survey(tx: Transaction) -> Operation[Survey]:
-    """Queue the delayed jobs that are due, and say what waits."""
-    found = yield from _read_survey()
-    if found.next_due is not None and found.next_due <= tx.now:
-        moved = yield from _queue_due_jobs(tx)
-        found = yield from _read_survey()
-        if not moved and found.next_due is not None:
-            # What is due waits for its children or for an app's transaction: do not spin on it.
-            found = found._replace(next_due=max(found.next_due, tx.now + SECOND // 20))
-    return found
+def survey(tx: Transaction, among: list[int] | None = None) -> Operation[Survey]:
+    """Queue what is due, and say what waits, of all tasks or `among` some."""
+    query = Query(_SURVEY) if among is None else Query(_SURVEY_OF_SOME, tasks=among)
+    found = dict((yield query))
+    due = [at is not None and at <= tx.now for at in (found[_NEXT_JOB], found[_NEXT_GROUP])]
+    moved = (yield from _queue_due_jobs(tx)) if due[0] else 0
+    moved += (yield from groups.wake(tx)) if due[1] else 0
+    if any(due):
+        found = dict((yield query))
+    times = [at for at in (found.pop(_NEXT_JOB), found.pop(_NEXT_GROUP)) if at is not None]
+    next_due = min(times, default=None)
+    if any(due) and not moved and next_due is not None:
+        # What is due waits for its children or for another transaction: do not spin on it.
+        next_due = max(next_due, tx.now + SECOND // 20)
+    return Survey([task for task, disabled in found.items() if not disabled], next_due)
 
 
 def heads(tx: Transaction, tasks: Collection[int]) -> Operation[list[Head]]:
@@ -88,22 +100,16 @@ def heads(tx: Transaction, tasks: Collection[int]) -> Operation[list[Head]]:
     return list(map(Head._make, (yield Query(_QUEUED_HEADS, tasks=list(tasks)))))
 
 
-def _read_survey() -> Operation[Survey]:
-    found = dict((yield Query(_SURVEY)))
-    # No task has the id 0, so that row carries the time.
-    next_due = found.pop(0)
-    return Survey([task for task, disabled in found.items() if not disabled], next_due)
-
-
 def _queue_due_jobs(tx: Transaction) -> Operation[int]:
     """Queue a chunk of the jobs that are due. Returns how many."""
-    yield from tx.lock_queue()
     awaits = dict((yield Query(_DUE.format(f"state = {DELAYED}"), now=tx.now, limit=CHUNK + 1)))
     ids = yield from first_chunk(list(awaits))
     if len(ids) < len(awaits):
         awaits = (yield from _most_urgent(tx)) | awaits
         ids = yield from first_chunk(list(awaits))
-    released = yield from _release_late(tx, [job for job in ids if awaits[job] == ITS_CHILDREN])
+    released = yield from children.time_is_up(
+        tx, [job for job in ids if awaits[job] == ITS_CHILDREN]
+    )
     # A job that was held back after crashes gets its place in the queue back.
     queued: int = yield Change(
         f"""UPDATE asyncjobs_jobs SET state = {QUEUED},
@@ -144,14 +150,3 @@ def _most_urgent(tx: Transaction) -> Operation[dict[int, int]]:
             unserved.discard(task)
             room -= len(found)
     return firsts | others
-
-
-def _release_late(tx: Transaction, ids: Sequence[int]) -> Operation[int]:
-    """Queue parents whose deadline has come, each once all its children are cancelled."""
-    if not ids:
-        return 0
-    parents = yield from rows.lock(ids)
-    unfinished = yield from children.cancel(tx, parents)
-    ready = [job for job in parents if job.id not in unfinished]
-    yield from rows.update(tx, [(job, transitions.released(job, tx.now)) for job in ready])
-    return len(ready)

@@ -1,32 +1,25 @@
-"""Retrying, cancelling, purging and pruning, a chunk at a time so that enqueues can go on."""
+"""Cancelling, purging and pruning, a chunk at a time so that enqueues can go on."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
+from time import monotonic
+from typing import Any
 
 from ...core import transitions
-from ...core.model import DONE, RUNNING, JobFilter, JobRow
+from ...core.model import DONE, RUNNING, SECOND, JobFilter
 from ..base import Store
 from ..schema.tables import CANCELS_CHILDREN, EXPIRING
-from ..sql import CHUNK, Operation, Query, Transaction
-from . import changes, children, inspection, rows, stuck
+from ..sql import CHUNK, Operation, Query, Transaction, chunks
+from . import changes, children, inspection, lines, rows, stuck, waking
 from .chunker import Chunker
-
-# Changes the given jobs that still match, and returns how many.
-_Step = Callable[[Transaction, JobFilter], Operation[int]]
+from .rows import Deleted
 
 # The mark on a parent is the only record that its children are still to be cancelled.
 _DELETABLE = f"NOT {CANCELS_CHILDREN}"
-_PRUNABLE = f"""{_DELETABLE} AND (parent IS NULL OR coalesce(
-    (SELECT state FROM asyncjobs_jobs WHERE id = job.parent), {DONE}
-) >= {DONE})"""
-
-
-async def retry(store: Store, wanted: JobFilter) -> int:
-    def step(tx: Transaction, chunk: JobFilter) -> Operation[int]:
-        return _transition(tx, chunk, lambda job: transitions.retried(job, tx.now))
-
-    # A cancellation of children that is still under way would otherwise undo the retry.
-    await children.finish_cancelling(store)
-    return await _in_chunks(store, wanted, step)
+_PARENT = "(SELECT id FROM asyncjobs_jobs WHERE id = job.parent {})"
+_PRUNABLE = f"{_DELETABLE} AND (parent IS NULL OR {_PARENT.format('')} IS NULL)"
+# A commit may come this long after the time that it gave its jobs.
+_LATE_COMMITS = 10 * SECOND
+_PRUNE_ALL_EVERY = 3600.0
 
 
 async def cancel(store: Store, wanted: JobFilter) -> int:
@@ -35,84 +28,144 @@ async def cancel(store: Store, wanted: JobFilter) -> int:
         census = await stuck.census(store)
         abandoned = {(job.id, job.claim) for job in census.running if census.is_stuck(job)}
 
-    def step(tx: Transaction, chunk: JobFilter) -> Operation[int]:
-        def rule(job: JobRow) -> JobRow:
-            is_stuck = (job.id, job.claim) in abandoned
-            return transitions.cancelled(job, transitions.CANCEL_REQUESTED, tx.now, stuck=is_stuck)
+    def step(tx: Transaction, ids: Sequence[int]) -> Operation[int]:
+        yield from tx.lock_queue()
+        where, parameters = inspection.matching(tx, JobFilter(tuple(ids), states=wanted.states))
+        moves = [
+            (
+                job,
+                transitions.cancelled(
+                    job,
+                    transitions.CANCEL_REQUESTED,
+                    tx.now,
+                    stuck=(job.id, job.claim) in abandoned,
+                ),
+            )
+            for job in (yield from rows.select(f"{where} ORDER BY id FOR UPDATE", **parameters))
+        ]
+        return len((yield from changes.apply(tx, moves)))
 
-        return _transition(tx, chunk, rule)
-
-    return await _in_chunks(store, wanted, step)
+    chunker, changed = Chunker(store), 0
+    async for ids in matching_ids(store, wanted):
+        changed += sum(await chunker.each(ids, step))
+        await children.finish_cancelling(store, since=ids[0])
+    return changed
 
 
 async def purge(store: Store, wanted: JobFilter) -> int:
-    def step(tx: Transaction, chunk: JobFilter) -> Operation[int]:
+    """Delete the wanted jobs, and say how many. Their children go too, if they have ended."""
+
+    def step(tx: Transaction, ids: Sequence[int]) -> Operation[list[Deleted]]:
         yield from tx.lock_queue()
-        where, parameters = inspection.matching(tx, chunk)
-        deleted, parents = yield from rows.delete(
-            f"{where} AND {_DELETABLE} ORDER BY id FOR UPDATE", **parameters
+        where, parameters = _purgeable(tx, wanted)
+        deleted = yield from rows.delete(
+            f"id IN :chunk AND {where} AND {_DELETABLE} ORDER BY id FOR UPDATE",
+            chunk=list(ids),
+            **parameters,
         )
-        yield from changes.release_parents(tx, parents)
-        return len(deleted)
+        live = [job for job in deleted if job.state < DONE]
+        yield from lines.advance(tx, live)
+        yield from waking.wake_parents(tx, {job.parent for job in live if job.parent})
+        return deleted
 
     await children.finish_cancelling(store)
-    return await _in_chunks(store, wanted, step, large_arguments=True)
+    chunker, parents, count = Chunker(store), [], 0
+    async for ids in matching_ids(store, wanted):
+        for deleted in await chunker.each(ids, step, deletes=True):
+            count += len(deleted)
+            parents += [job.id for job in deleted if job.children]
+    await _delete_children(store, parents, f"+state >= {DONE}")
+    return count
 
 
-async def prune(store: Store, keep: int) -> None:
-    """Delete done and cancelled jobs older than `keep`, unless a live parent will read them."""
+def count_purgeable(tx: Transaction, wanted: JobFilter) -> Operation[int]:
+    where, parameters = _purgeable(tx, wanted)
+    [[count]] = yield Query(
+        f"SELECT count(*) FROM asyncjobs_jobs AS job WHERE {where}", **parameters
+    )
+    return int(count)
 
-    def expired(tx: Transaction) -> Operation[list[int]]:
-        found = yield Query(
-            f"SELECT id FROM asyncjobs_jobs AS job WHERE {EXPIRING} AND finished_at < :before "
-            f"AND {_PRUNABLE} ORDER BY finished_at LIMIT {CHUNK}",
-            before=tx.now - keep,
-        )
-        return [job_id for (job_id,) in found]
 
-    def step(tx: Transaction, ids: Sequence[int]) -> Operation[int]:
-        deleted, _ = yield from rows.delete(
+class Pruner:
+    """Deletes done and cancelled jobs older than `keep`. Children go with their parents."""
+
+    def __init__(self, store: Store, keep: int) -> None:
+        self._store = store
+        self._keep = keep
+        # It goes on from here, so as not to pass over the children of waiting jobs every time.
+        self._since = 0
+        self._start_again_at = 0.0
+
+    async def prune(self) -> None:
+        store, chunker = self._store, Chunker(self._store)
+        if monotonic() > self._start_again_at or self._since > store.clock():
+            self._since, self._start_again_at = 0, monotonic() + _PRUNE_ALL_EVERY
+        while True:
+            before = store.clock() - self._keep
+            found = await store.read(_old_jobs, self._since, before)
+            done = await chunker.each([job for job, _ in found], self._delete, deletes=True)
+            deleted = [job for chunk in done for job in chunk]
+            parents = [job.id for job in deleted if job.children]
+            await _delete_children(store, parents, f"+{EXPIRING}")
+            if len(deleted) < len(found):
+                return
+            if len(found) < CHUNK:
+                self._since = max(self._since, before - _LATE_COMMITS)
+                return
+            self._since = found[-1][1]
+
+    def _delete(self, tx: Transaction, ids: Sequence[int]) -> Operation[list[Deleted]]:
+        return rows.delete(
             f"id IN :ids AND +{EXPIRING} AND +finished_at < :before AND {_PRUNABLE} "
             "FOR UPDATE SKIP LOCKED",
             ids=list(ids),
-            before=tx.now - keep,
+            before=tx.now - self._keep,
         )
-        return len(deleted)
-
-    chunker = Chunker(store)
-    # The search may pass over a whole batch whose parent lives, so it holds no lock.
-    while ids := await store.read(expired):
-        if not sum(await chunker.each(ids, step, large_arguments=True)) or len(ids) < CHUNK:
-            break
 
 
-def _transition(
-    tx: Transaction, chunk: JobFilter, rule: Callable[[JobRow], JobRow]
-) -> Operation[int]:
-    """Apply a transition to the jobs that match. Returns how many it changed."""
-    yield from tx.lock_queue()
-    where, parameters = inspection.matching(tx, chunk)
-    jobs = yield from rows.select(f"{where} ORDER BY id FOR UPDATE", **parameters)
-    return len((yield from changes.apply(tx, [(job, rule(job)) for job in jobs])))
-
-
-async def _in_chunks(
-    store: Store, wanted: JobFilter, step: _Step, *, large_arguments: bool = False
-) -> int:
-    def narrowed(tx: Transaction, ids: Sequence[int]) -> Operation[int]:
-        return step(tx, JobFilter(ids=tuple(ids), states=wanted.states))
-
+async def matching_ids(store: Store, wanted: JobFilter) -> AsyncIterator[Sequence[int]]:
+    """The ids of the wanted jobs in chunks, each read when it is asked for."""
     # Jobs enqueued meanwhile are not covered, or a busy queue would never let this end.
-    last = await store.read(_last_id)
-    chunker = Chunker(store)
-    changed = after = 0
+    last, after = await store.read(_last_id), 0
     while ids := await store.read(_next_ids, wanted, after, last):
-        changed += sum(await chunker.each(ids, narrowed, large_arguments=large_arguments))
-        await children.finish_cancelling(store, among=ids)
+        yield ids
         if len(ids) < CHUNK:
             break
         after = ids[-1]
-    return changed
+
+
+def _purgeable(tx: Transaction, wanted: JobFilter) -> tuple[str, dict[str, Any]]:
+    """Like `inspection.matching`, but sparing the ended children that a parent may yet read."""
+    where, parameters = inspection.matching(tx, wanted)
+    reader = _PARENT.format(f"AND +state <> {DONE} AND NOT coalesce({where}, false)")
+    return f"{where} AND (parent IS NULL OR +state < {DONE} OR {reader} IS NULL)", parameters
+
+
+async def _delete_children(store: Store, parents: Sequence[int], which: str) -> None:
+    """Delete the descendants of deleted jobs, as far as the SQL `which` is true of them."""
+
+    def find(tx: Transaction, ids: Sequence[int]) -> Operation[list[int]]:
+        sql = f"SELECT id FROM asyncjobs_jobs WHERE parent IN :ids AND {which}"
+        return [job for (job,) in (yield Query(sql, ids=list(ids)))]
+
+    def delete(tx: Transaction, ids: Sequence[int]) -> Operation[list[int]]:
+        where = f"id IN :ids AND {which} AND {_DELETABLE} FOR UPDATE SKIP LOCKED"
+        return [job.id for job in (yield from rows.delete(where, ids=list(ids))) if job.children]
+
+    for ids in chunks(parents):
+        found = await Chunker(store).each(await store.read(find, ids), delete, deletes=True)
+        await _delete_children(store, [job for chunk in found for job in chunk], which)
+
+
+def _old_jobs(tx: Transaction, since: int, before: int) -> Operation[list[tuple[int, int]]]:
+    found: list[tuple[int, int]] = yield Query(
+        f"SELECT id, finished_at FROM asyncjobs_jobs AS job WHERE {EXPIRING} "
+        f"AND finished_at >= :since AND finished_at < :before AND {_PRUNABLE} "
+        f"ORDER BY finished_at LIMIT {CHUNK}",
+        since=since,
+        before=before,
+    )
+    return found
 
 
 def _last_id(tx: Transaction) -> Operation[int]:

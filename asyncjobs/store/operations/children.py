@@ -1,4 +1,4 @@
-"""Cancelling the children of a parent that was cancelled or has reached its deadline.
+"""Cancelling the descendants of a parent that was cancelled or has reached its deadline.
 
 The first chunk is cancelled together with the parent. If children are left, the parent is marked
 in `cancels_children`, so that any process can finish the work after a crash. Until then,
@@ -9,11 +9,12 @@ from collections.abc import Collection, Sequence
 from functools import partial
 
 from ...core import transitions
-from ...core.model import CANCELLED, DONE, ITS_CANCELLATION, ITS_CHILDREN, JobRow
+from ...core.model import CANCELLED, DONE, ITS_CANCELLATION, RUNNING, JobRow
+from ...core.waits import WhenDue
 from ..base import Store
 from ..schema.tables import CANCELS_CHILDREN
 from ..sql import CHUNK, Change, Operation, Query, Transaction
-from . import rows
+from . import effects, rows, waking
 from .chunker import Chunker
 from .chunking import first_chunk
 
@@ -22,7 +23,7 @@ _UNCANCELLED = f"state < {DONE} AND awaits <> {ITS_CANCELLATION}"
 
 
 def cancel(tx: Transaction, parents: Sequence[JobRow], share: float = 1.0) -> Operation[set[int]]:
-    """Cancel a chunk of the children of locked parents. Returns the parents that have more."""
+    """Cancel a chunk of the descendants of locked parents. Returns the parents that have more."""
     if not parents:
         return set()
     ids = [parent.id for parent in parents]
@@ -32,9 +33,9 @@ def cancel(tx: Transaction, parents: Sequence[JobRow], share: float = 1.0) -> Op
         parents=ids,
     )
     chunk = yield from first_chunk([job_id for (job_id,) in live], share)
-    yield from _cancel(tx, chunk, parents)
+    deeper = yield from _cancel(tx, chunk, parents, share - len(chunk) / CHUNK)
     if len(chunk) == len(live):
-        return set()
+        return deeper
     found = yield Query(
         f"""SELECT id FROM asyncjobs_jobs AS job WHERE id IN :parents AND (
             SELECT state FROM asyncjobs_jobs WHERE parent = job.id AND {_UNCANCELLED} LIMIT 1
@@ -43,25 +44,44 @@ def cancel(tx: Transaction, parents: Sequence[JobRow], share: float = 1.0) -> Op
     )
     unfinished = [parent for (parent,) in found]
     yield from _mark(unfinished, 1)
-    return set(unfinished)
+    return deeper.union(unfinished)
+
+
+def time_is_up(tx: Transaction, ids: Sequence[int]) -> Operation[int]:
+    """Deal with parents that are due while they wait for children. Returns how many moved on."""
+    if not ids:
+        return 0
+    yield from tx.lock_queue()
+    late = [job for job in (yield from rows.lock(ids)) if _wants_no_children(job, tx.now)]
+    unfinished = yield from cancel(tx, late)
+    if patient := [job for job in late if _when_due(job) == WhenDue.ABANDON_CHILDREN]:
+        running = yield Query(
+            f"SELECT id FROM asyncjobs_jobs WHERE parent IN :parents AND state + 0 = {RUNNING}",
+            parents=[job.id for job in patient],
+        )
+        yield from _cancel(tx, [job for (job,) in running], patient, 0, stuck=True)
+    moved = [job for job in ids if job not in unfinished]
+    yield from waking.wake_parents(tx, moved)
+    asleep = [job for job in (yield from rows.lock(moved)) if transitions.waits_of(job)]
+    yield from rows.update(tx, [(job, transitions.due(job, tx.now)) for job in asleep])
+    return len(moved)
 
 
 def still_wanted(tx: Transaction, jobs: list[JobRow]) -> Operation[list[JobRow]]:
     """Those of these locked jobs that may start. The others are cancelled."""
-    if not any([job.parent for job in jobs]):  # noqa: C419 - a list is faster on this hot path
+    if not any(job.parent for job in jobs):
         return jobs
     marked = yield from rows.select(CANCELS_CHILDREN, rows.BRIEF_COLUMNS)
     parents = {parent.id: parent for parent in marked if _wants_no_children(parent, tx.now)}
     if unwanted := [job.id for job in jobs if job.parent in parents]:
         yield from tx.lock_queue()
-        yield from _cancel(tx, unwanted, parents.values())
+        yield from _cancel(tx, unwanted, parents.values(), 0)
     return [job for job in jobs if job.parent not in parents]
 
 
-async def finish_cancelling(store: Store, among: Collection[int] | None = None) -> bool:
-    """Cancel the children that are left, of all parents or of some. Returns whether any were."""
-    marked = await store.read(_marked)
-    parents = [parent for parent in marked if among is None or parent in among]
+async def finish_cancelling(store: Store, since: int = 0) -> bool:
+    """Cancel the children that are left of the parents from that id on. Says if any were."""
+    parents = [parent for parent in await store.read(_marked) if parent >= since]
     found, chunker = bool(parents), Chunker(store)
     while parents:
         parents = await chunker.write(partial(_cancel_next_chunk, ids=parents))
@@ -87,16 +107,33 @@ def _wants_no_children(parent: JobRow, now: int) -> bool:
 
     Its mark does not prove that: it may have run since, and have a new child.
     """
-    return parent.state == CANCELLED or (parent.awaits == ITS_CHILDREN and parent.run_at <= now)
+    return parent.state == CANCELLED or (parent.run_at <= now and _when_due(parent) != WhenDue.WAKE)
 
 
-def _cancel(tx: Transaction, ids: Sequence[int], parents: Collection[JobRow]) -> Operation[None]:
+def _when_due(parent: JobRow) -> int:
+    waits = transitions.waits_of(parent)
+    return WhenDue.WAKE if waits is None else waits.when_due
+
+
+def _cancel(
+    tx: Transaction,
+    ids: Sequence[int],
+    parents: Collection[JobRow],
+    share: float,
+    stuck: bool = False,
+) -> Operation[set[int]]:
+    """Cancel these children, and `share` of a chunk of theirs. Returns those that have more."""
     reasons = {parent.id: _reason(parent) for parent in parents}
     moves = [
-        (job, transitions.cancelled(job, reasons[job.parent or 0], tx.now))
+        (job, transitions.cancelled(job, reasons[job.parent or 0], tx.now, stuck=stuck))
         for job in (yield from rows.lock(ids))
     ]
-    yield from rows.update(tx, moves)
+    yield from effects.write(tx, moves)
+    with_children = [new for old, new in moves if new.children and new.state != old.state]
+    if share * CHUNK >= 1:
+        return (yield from cancel(tx, with_children, share))
+    yield from _mark([job.id for job in with_children], 1)
+    return {job.id for job in with_children}
 
 
 def _mark(parents: list[int], mark: int | None) -> Operation[None]:

@@ -37,12 +37,12 @@ class Chunker:
         ids: Sequence[int],
         step: Callable[[Transaction, Sequence[int]], Operation[T]],
         *,
-        large_arguments: bool = False,
+        deletes: bool = False,
     ) -> list[T]:
         """Run `step` on all these jobs. Returns its result for each chunk."""
 
         def next_chunk(tx: Transaction, share: float) -> Operation[tuple[int, T]]:
-            chunk = yield from chunking.first_chunk(ids, share, large_arguments=large_arguments)
+            chunk = yield from chunking.first_chunk(ids, share, deletes=deletes)
             return len(chunk), (yield from step(tx, chunk))
 
         results = []

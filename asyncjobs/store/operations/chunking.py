@@ -20,8 +20,11 @@ _TEXTS = ("unique_key", "arguments", "metadata", "checkpoint", "history", "resul
 _ROW_BYTES = "(SELECT {} FROM asyncjobs_jobs WHERE id = given.id)".format(
     " + ".join(f"coalesce(length({column}), 0)" for column in _TEXTS)
 )
-_LARGE_ARGUMENT_BYTES = (
-    "coalesce((SELECT length(arguments) FROM asyncjobs_arguments WHERE job = given.id), 0)"
+# Each row counts for something, however short its text.
+_BYTES_APART = " + ".join(
+    f"coalesce((SELECT sum(coalesce(length({column}), 0) + 100) FROM asyncjobs_{table} "
+    "WHERE job = given.id), 0)"
+    for table, column in (("arguments", "arguments"), ("steps", "result"), ("signals", "payload"))
 )
 # Measuring a text reads it, so this stops at the first job that does not fit.
 _FIRST_TOO_MANY = """SELECT id FROM (
@@ -30,16 +33,16 @@ _FIRST_TOO_MANY = """SELECT id FROM (
 
 
 def first_chunk(
-    ids: Sequence[int], share: float = 1.0, *, large_arguments: bool = False
+    ids: Sequence[int], share: float = 1.0, *, deletes: bool = False
 ) -> Operation[Sequence[int]]:
     """As many of these jobs, from the first on, as one transaction may change.
 
-    Large arguments are stored apart, and count only for work that reads or deletes them.
+    Large arguments, steps and signals are stored apart, and count only for work that deletes them.
     """
     ids = ids[: int(CHUNK * share)]
     if len(ids) < 2:
         return ids
-    size = f"{_ROW_BYTES} + {_LARGE_ARGUMENT_BYTES}" if large_arguments else _ROW_BYTES
+    size = f"{_ROW_BYTES} + {_BYTES_APART}" if deletes else _ROW_BYTES
     too_many = yield Query(
         _FIRST_TOO_MANY.format(size), given=Rows(id=ids), most=int(CHUNK_BYTES * share)
     )
@@ -61,8 +64,8 @@ def enqueues_in_first_chunk(enqueues: Sequence[Sequence[NewJob]]) -> int:
             if call.metadata:
                 size += len(call.metadata)
             if call.children:
-                jobs += len(call.children)
-                size += sum(len(job.arguments) + len(job.metadata or "") for job in call.children)
+                jobs += len(descendants := call.descendants())
+                size += sum(len(job.arguments) + len(job.metadata or "") for job in descendants)
         if jobs > CHUNK or size > CHUNK_BYTES:
             return count or 1
     return len(enqueues)

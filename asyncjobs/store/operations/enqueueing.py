@@ -4,23 +4,74 @@ from collections.abc import Sequence
 
 from ...core import transitions
 from ...core.model import JobRow, NewJob
-from ..sql import Operation, Transaction
-from . import rows, twins
+from ..sql import Operation, Rows, Transaction, chunks
+from . import lines, rows, twins
 
 
 def enqueue(tx: Transaction, calls: Sequence[NewJob]) -> Operation[list[JobRow]]:
     """Store calls with their children. Returns a job for each call, in order."""
     now = tx.now
     jobs = [transitions.created(call, now) for call in calls]
-    if any([call.unique_key for call in calls]):  # noqa: C419 - a list is faster on this hot path
-        jobs = yield from twins.insert_or_merge(tx, jobs)
+    if not any([call.unique_key or call.extras or call.children for call in calls]):  # noqa: C419 - a list is faster on this hot path
+        return (yield from rows.insert(jobs))
+    if any(job.idempotency_key for job in jobs):
+        return (yield from _enqueue_once(tx, calls, jobs))
+    return (yield from _store(tx, calls, jobs))
+
+
+def add_children(
+    tx: Transaction, children: Sequence[tuple[int, NewJob]]
+) -> Operation[list[JobRow]]:
+    """Store jobs, each given with its parent's id, and their own children."""
+    if not children:
+        return []
+    jobs = [transitions.created(call, tx.now, parent) for parent, call in children]
+    return (yield from _store(tx, [call for _, call in children], jobs))
+
+
+def _store(
+    tx: Transaction, calls: Sequence[NewJob], jobs: Sequence[JobRow]
+) -> Operation[list[JobRow]]:
+    if any(map(transitions.is_waiting_twin, jobs)):
+        stored = yield from twins.insert_or_merge(tx, calls, jobs)
     else:
-        jobs = yield from rows.insert(jobs)
+        stored = yield from rows.insert(lines.lined_up(jobs))
     children = [
-        child
-        for call, job in zip(calls, jobs, strict=True)
+        (job.id, child)
+        for call, job in zip(calls, stored, strict=True)
         if call.children
-        for child in transitions.created_children(call, job.id, now)
+        for child in transitions.children_of(call, tx.now)
     ]
-    yield from rows.insert(children)
-    return jobs
+    yield from add_children(tx, children)
+    return stored
+
+
+def _enqueue_once(
+    tx: Transaction, calls: Sequence[NewJob], jobs: Sequence[JobRow]
+) -> Operation[list[JobRow]]:
+    """Store those whose idempotency key is new. The others are answered with the earlier job."""
+    yield from tx.wait_briefly()
+    known: dict[object, JobRow] = {}
+    for chunk in chunks([job for job in jobs if job.idempotency_key]):
+        found = yield from rows.select(
+            """id IN (SELECT (
+                SELECT id FROM asyncjobs_jobs
+                WHERE task = wanted.task AND idempotency_key = wanted.idempotency_key
+            ) FROM :wanted AS wanted)""",
+            wanted=Rows(
+                task=[job.task for job in chunk],
+                idempotency_key=[job.idempotency_key for job in chunk],
+            ),
+        )
+        for job in (yield from rows.with_arguments(found)):
+            known[job.task, job.idempotency_key] = job
+    # Each job by its key, or by its position when it has none.
+    names = [(job.task, job.idempotency_key or at) for at, job in enumerate(jobs)]
+    fresh: dict[object, int] = {}
+    for at, name in enumerate(names):
+        if name not in known:
+            fresh.setdefault(name, at)
+    positions = fresh.values()
+    stored = yield from _store(tx, [calls[at] for at in positions], [jobs[at] for at in positions])
+    known.update(zip(fresh, stored, strict=True))
+    return [known[name] for name in names]

@@ -8,7 +8,7 @@ from ...core.model import DELAYED, ITS_RESTART, RUNNING
 from ..base import Store
 from ..schema.tables import HELD_BACK
 from ..sql import Operation, Query, Transaction
-from . import rows
+from . import effects, rows
 from .chunker import Chunker
 
 
@@ -50,7 +50,7 @@ async def note_other_crash(store: Store, end_long_pause: bool) -> None:
             for job in (yield from rows.lock(ids))
             if job.awaits == ITS_RESTART and job.state < RUNNING
         ]
-        yield from rows.update(tx, [(old, new) for old, new in moves if old != new])
+        yield from effects.write(tx, [(old, new) for old, new in moves if old != new])
 
     await Chunker(store).each(await store.read(_pausing), step)
 

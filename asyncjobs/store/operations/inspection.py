@@ -5,22 +5,24 @@ from typing import Any
 
 from ...core import transitions
 from ...core.model import (
+    BLOCKED,
     DELAYED,
     DONE,
     FAILED,
     ITS_CHILDREN,
+    LARGEST_ID,
     QUEUED,
     RUNNING,
     STATES,
     JobFilter,
     JobRow,
 )
-from ..schema.tables import UNSUCCESSFUL
-from ..sql import Operation, Query, Transaction
+from ..schema.tables import BEHIND_GROUP, BEHIND_KEY, UNSUCCESSFUL
+from ..sql import CHUNK, Operation, Query, Transaction
 from . import rows, tallies
 
 _IN_STATE = {
-    QUEUED: f"(state = {QUEUED} OR (state = {DELAYED} AND run_at <= :now))",
+    QUEUED: f"(state = {QUEUED} OR state = {BLOCKED} OR (state = {DELAYED} AND run_at <= :now))",
     DELAYED: f"(state = {DELAYED} AND run_at > :now)",
 }
 
@@ -39,6 +41,8 @@ def matching(tx: Transaction, wanted: JobFilter) -> tuple[str, dict[str, Any]]:
         terms.append("+id <= :up_to")
     if wanted.parent is not None:
         terms.append("parent = :parent")
+    if wanted.group_key is not None:
+        terms.append("group_key || '' = :group_key")
     if wanted.states is not None:
         either = " OR ".join(_IN_STATE.get(state, f"state = {state}") for state in wanted.states)
         if wanted.states == (RUNNING,):
@@ -54,6 +58,7 @@ def matching(tx: Transaction, wanted: JobFilter) -> tuple[str, dict[str, Any]]:
         "task": wanted.task,
         "parent": wanted.parent,
         "up_to": wanted.up_to,
+        "group_key": wanted.group_key,
         "now": tx.now,
     }
 
@@ -84,17 +89,49 @@ def find(
     )
     shown = []
     for job in jobs if brief else (yield from rows.with_arguments(jobs)):
-        if job.awaits == ITS_CHILDREN and job.progress is None:
+        if job.children and job.progress is None and _is_about_its_children(job):
             live = yield from count(tx, JobFilter(parent=job.id), f"state < {DONE}")
-            job = job._replace(progress=1 - live / (job.children or 1))
+            job = job._replace(progress=1 - live / job.children)
         state = transitions.state_at(job, tx.now)
         shown.append(job if state == job.state else job._replace(state=state))
     return shown
 
 
-def children(tx: Transaction, parent: int) -> Operation[list[int]]:
-    found = yield Query("SELECT id FROM asyncjobs_jobs WHERE parent = :parent", parent=parent)
-    return sorted([job_id for (job_id,) in found])
+def children(
+    tx: Transaction, parent: int, first: int = 0, last: int = LARGEST_ID
+) -> Operation[list[int]]:
+    """The ids of a job's children, or of those in a range."""
+    # A short range is better read as such than looked for among many siblings.
+    by = "+parent = :parent AND id" if last - first < CHUNK else "parent = :parent AND +id"
+    sql = f"SELECT id FROM asyncjobs_jobs WHERE {by} BETWEEN :first AND :last"
+    return sorted([job for (job,) in (yield Query(sql, parent=parent, first=first, last=last))])
+
+
+def level(tx: Transaction, job: int) -> Operation[int]:
+    """How many ancestors a job has."""
+    [[count]] = yield Query(
+        """WITH RECURSIVE ancestor (id) AS (
+            SELECT parent FROM asyncjobs_jobs WHERE id = :job
+            UNION ALL SELECT (SELECT parent FROM asyncjobs_jobs WHERE id = ancestor.id)
+            FROM ancestor WHERE id IS NOT NULL
+        ) SELECT count(id) FROM ancestor""",
+        job=job,
+    )
+    return int(count)
+
+
+def marks(tx: Transaction, ids: Sequence[int]) -> Operation[dict[int, tuple[object, ...]]]:
+    """For each of these jobs that is stored, a value that changes with its state or progress."""
+    found = yield Query(
+        f"""SELECT id, state, state = {DELAYED} AND run_at <= :now, claim, progress,
+            progress_message, CASE WHEN awaits = {ITS_CHILDREN} THEN (
+                SELECT count(*) FROM asyncjobs_jobs WHERE parent = job.id AND state < {DONE}
+            ) END
+        FROM asyncjobs_jobs AS job WHERE id IN :ids""",
+        ids=list(ids),
+        now=tx.now,
+    )
+    return {job: tuple(mark) for job, *mark in found}
 
 
 def count(tx: Transaction, wanted: JobFilter, condition: str = "true") -> Operation[int]:
@@ -108,6 +145,10 @@ def counts(tx: Transaction) -> Operation[dict[int, list[int]]]:
     """For each task that has jobs, their number in each state."""
     live = yield Query(
         f"""SELECT task, {QUEUED}, count(*) FROM asyncjobs_jobs WHERE state = {QUEUED} GROUP BY task
+        UNION ALL SELECT task, {QUEUED}, count(*) FROM asyncjobs_jobs
+            WHERE {BEHIND_KEY} GROUP BY task
+        UNION ALL SELECT task, {QUEUED}, count(*) FROM asyncjobs_jobs
+            WHERE {BEHIND_GROUP} GROUP BY task
         UNION ALL SELECT task, {RUNNING}, count(*) FROM asyncjobs_jobs
             WHERE state = {RUNNING} GROUP BY task
         UNION ALL SELECT task, {QUEUED}, count(*) FROM asyncjobs_jobs
@@ -135,3 +176,9 @@ def endings(tx: Transaction, ids: Sequence[int]) -> Operation[dict[int, JobRow |
             else:
                 del found[job.id]
     return found
+
+
+def _is_about_its_children(parent: JobRow) -> bool:
+    """Whether it waits for its children, or has only just stopped waiting."""
+    is_next = parent.state <= QUEUED or (parent.state == RUNNING and parent.claim == 1)
+    return parent.awaits == ITS_CHILDREN or is_next

@@ -12,9 +12,12 @@ from ...core.model import ITS_KEY, RUNNING, JobRow
 from ..sql import Change, Operation, Query, Rows, Transaction
 
 _STARTS = "SELECT at, earlier, jobs FROM asyncjobs_starts WHERE task = :task"
-_WINDOW = f"""SELECT oldest.at, oldest.earlier, newest.earlier + newest.jobs
-FROM ({_STARTS} ORDER BY at DESC, earlier DESC LIMIT 1) AS newest
-LEFT JOIN ({_STARTS} AND at > :expired ORDER BY at, earlier LIMIT 1) AS oldest ON true"""
+_OLDEST = """(SELECT {} FROM asyncjobs_starts WHERE task = rated.task AND at > rated.expired
+    ORDER BY at, earlier LIMIT 1)"""
+_NEWEST = """(SELECT {} FROM asyncjobs_starts WHERE task = rated.task
+    ORDER BY at DESC, earlier DESC LIMIT 1)"""
+_WINDOWS = f"""SELECT task, {_OLDEST.format("at")}, {_OLDEST.format("earlier")},
+{_NEWEST.format("at")}, {_NEWEST.format("earlier + jobs")} FROM :rated AS rated"""
 # A limit of N starts looks no further back than its window, nor than the last N starts. Each claim
 # adds one row and deletes a few, so that no transaction has to delete a whole window.
 _FORGET = f"""DELETE FROM asyncjobs_starts WHERE task = :task
@@ -32,6 +35,14 @@ class TaskLimits(NamedTuple):
     rate: tuple[int, int] | None = None
     # The runner's own quotas, by name. Each of the task's jobs uses one unit of each.
     quotas: tuple[str, ...] = ()
+    has_groups: bool = False
+    # As the first two, for each of its groups.
+    group_concurrency: int | None = None
+    group_rate: tuple[int, int] | None = None
+
+    @property
+    def limits_groups(self) -> bool:
+        return bool(self.group_concurrency or self.group_rate)
 
 
 class Window(NamedTuple):
@@ -71,14 +82,30 @@ def room(tx: Transaction, tasks: Mapping[int, TaskLimits]) -> Operation[Room]:
             )
         )
         found.jobs.update((task, most - running.get(task, 0)) for task, most in concurrent.items())
-    for task, (most, length) in rated.items():
-        window = found.windows[task] = yield from _window(tx, task, most, length)
-        found.jobs[task] = min(window.room, found.jobs.get(task, most))
+    if rated:
+        found.windows.update((yield from _windows(tx, rated)))
+    for task, window in found.windows.items():
+        found.jobs[task] = min(window.room, found.jobs.get(task, window.room))
     return found
 
 
-def record_starts(tx: Transaction, jobs: Sequence[JobRow], rated: Room) -> Operation[None]:
-    """Count the claimed jobs of tasks that have a rate limit."""
+def still_closed(
+    closed: Mapping[int, int], tasks: Mapping[int, TaskLimits], now: int
+) -> dict[int, int]:
+    """Those of these full windows that have not opened, even if the clock was set back."""
+    return {
+        task: opens_at
+        for task, opens_at in closed.items()
+        if now < opens_at <= now + (tasks[task].rate or (0, 0))[1]
+    }
+
+
+def record_starts(
+    tx: Transaction, jobs: Sequence[JobRow], rated: Room
+) -> Operation[dict[int, int]]:
+    """Count the claimed jobs of tasks that have a rate limit. Returns when full windows open."""
+    if not rated.windows:
+        return {}
     counts = Counter(job.task for job in jobs if job.task in rated.windows)
     if counts:
         earlier = [rated.windows[task].total for task in counts]
@@ -89,6 +116,11 @@ def record_starts(tx: Transaction, jobs: Sequence[JobRow], rated: Room) -> Opera
         )
         for task, total in zip(counts, earlier, strict=True):
             yield Change(_FORGET, task=task, now=tx.now, total=total)
+    return {
+        task: window.opens_at
+        for task, window in rated.windows.items()
+        if window.room <= counts[task]
+    }
 
 
 def remember_rates() -> Operation[None]:
@@ -102,17 +134,24 @@ def remember_rates() -> Operation[None]:
         )
 
 
-def _window(tx: Transaction, task: int, most: int, length: int) -> Operation[Window]:
-    # Starts seem to lie ahead when the clock was set back, and would close the window until then.
-    yield Change(
-        "UPDATE asyncjobs_starts SET at = :now WHERE task = :task AND at > :now",
-        task=task,
-        now=tx.now,
-    )
-    ends = yield Query(_WINDOW, task=task, expired=tx.now - length)
-    if not ends:
-        return Window(most, tx.now + length, 0)
-    [[oldest, before, total]] = ends
-    if oldest is None:
-        return Window(most, tx.now + length, total)
-    return Window(most - (total - before), oldest + length, total)
+def _windows(tx: Transaction, rates: Mapping[int, tuple[int, int]]) -> Operation[dict[int, Window]]:
+    expired = [tx.now - length for _, length in rates.values()]
+    windows, ahead = {}, []
+    for task, oldest, before, newest, total in (
+        yield Query(_WINDOWS, rated=Rows(task=list(rates), expired=expired))
+    ):
+        most, length = rates[task]
+        if oldest is None:
+            windows[task] = Window(most, tx.now + length, total or 0)
+            continue
+        windows[task] = Window(most - (total - before), min(oldest, tx.now) + length, total)
+        if newest > tx.now:
+            ahead.append(task)
+    if ahead:
+        # Starts lie ahead when the clock was set back, and would close the window until then.
+        yield Change(
+            "UPDATE asyncjobs_starts SET at = :now WHERE task IN :tasks AND at > :now",
+            tasks=ahead,
+            now=tx.now,
+        )
+    return windows

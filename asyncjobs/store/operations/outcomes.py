@@ -7,7 +7,7 @@ from ...core import blame, transitions
 from ...core.model import DONE, ITS_CANCELLATION, ITS_KEY, NOTHING, RUNNING, Ending, JobRow, Outcome
 from ...core.reenable import Verdict
 from ..sql import Change, Operation, Query, Rows, Transaction
-from . import changes, rows, runners, tallies
+from . import changes, erasing, groups, lines, rows, runners, tallies, waking
 from .rows import WITHOUT_TEXTS
 
 _HOLDS_CLAIM = "job.id = held.id AND job.claim = held.claim AND job.runner = :runner"
@@ -21,22 +21,24 @@ def record(tx: Transaction, runner: int, outcomes: Sequence[Outcome]) -> Operati
         yield from tx.lock_queue()
     if successes:
         yield from _record_successes(tx, runner, successes)
-        yield from changes.release_parents(tx, parents)
+        yield from erasing.erase(tx, [(each.job, each.erased) for each in successes if each.erased])
+        if in_lines := [job for each in successes if (job := each.job).unique_key or job.group_key]:
+            yield from lines.advance(tx, in_lines)
+        yield from waking.wake_parents(tx, parents)
     if others:
         unsuccessful = [outcome for outcome in outcomes if outcome.ending is not Ending.DONE]
         yield from _record_around_locks(tx, runner, unsuccessful)
 
 
 def save(
-    tx: Transaction, runner: int, column: str, values: Sequence[tuple[JobRow, object]]
+    tx: Transaction, runner: int, jobs: Sequence[JobRow], columns: Sequence[str]
 ) -> Operation[int]:
-    """Set the progress or checkpoint of running jobs. Returns how many are still this runner's."""
-    jobs, given = zip(*values, strict=True)
+    """Write these columns of running jobs. Returns how many are still this runner's."""
+    assignments = ", ".join(f"{column} = held.{column}" for column in columns)
     changed: int = yield Change(
-        f"UPDATE asyncjobs_jobs AS job SET {column} = held.{column} FROM :held AS held "
-        f"WHERE {_HOLDS_CLAIM}",
+        f"UPDATE asyncjobs_jobs AS job SET {assignments} FROM :held AS held WHERE {_HOLDS_CLAIM}",
         runner=runner,
-        held=_claims(jobs, **{column: given}),
+        held=_claims(jobs, **{name: [getattr(job, name) for job in jobs] for name in columns}),
     )
     return changed
 
@@ -109,14 +111,16 @@ def _record_others(tx: Transaction, runner: int, outcomes: Sequence[Outcome]) ->
         )
     )
     records = yield from _crash_records(tx, runner, held)
-    moves, children = [], []
+    moves = []
+    snoozed: dict[lines.Line, int] = {}
     for job, outcome in held:
         verdict = Verdict(verdicts[job.task])
         moved = transitions.after_attempt(job, outcome, verdict, tx.now, records.get(job.id))
         moves.append((job, moved))
-        if outcome.child is not None and moved.state < RUNNING:
-            children.append(transitions.created(outcome.child, tx.now, parent=job.id))
-    yield from rows.insert(children)
+        if outcome.whole_group and job.group_key:
+            line = (job.task, job.group_key)
+            snoozed[line] = max(snoozed.get(line, 0), tx.now + outcome.delay)
+    yield from groups.snooze(tx, snoozed)
     yield from changes.apply(tx, moves)
 
 

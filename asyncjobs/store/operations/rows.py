@@ -1,10 +1,10 @@
 """Reading, writing and deleting job rows, with their large arguments and their tallies."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import Any, cast
+from functools import cache, partial
+from typing import Any, NamedTuple, cast
 
-from ...core.model import DONE, JobRow
+from ...core.model import DONE, RUNNING, JobRow
 from ..schema.tables import column_type, columns_of
 from ..sql import Change, Insert, Operation, Query, Rows, Transaction, chunks
 from . import tallies
@@ -15,7 +15,21 @@ COLUMNS = ", ".join(COLUMN_NAMES)
 BRIEF_COLUMNS = ", ".join(
     "NULL" if name in ("checkpoint", "result") else name for name in COLUMN_NAMES
 )
-WITHOUT_TEXTS = ", ".join("NULL" if column_type(name) == "TEXT" else name for name in COLUMN_NAMES)
+# A progress message is short.
+WITHOUT_TEXTS = ", ".join(
+    "NULL" if column_type(name) == "TEXT" and name != "progress_message" else name
+    for name in COLUMN_NAMES
+)
+AS_CLAIMED = {
+    "state": str(RUNNING),
+    "attempt": "attempt + 1",
+    "claim": "claim + 1",
+    "runner": ":runner",
+    "started_at": ":now",
+}
+SELECT_AS_CLAIMED = "SELECT {} FROM asyncjobs_jobs".format(
+    ", ".join(AS_CLAIMED.get(column, column) for column in COLUMN_NAMES)
+)
 # Longer arguments are stored apart, so that claiming and finishing do not rewrite them.
 LONGEST_INLINE = 1500
 # A statement has a time limit, and on PostgreSQL a size limit.
@@ -23,26 +37,30 @@ _TEXT_PER_STATEMENT = 16 * 2**20
 
 # The other columns of a new job have their defaults.
 _GIVEN_AT_INSERT = (
-    "task",
-    "state",
-    "priority",
-    "run_at",
-    "enqueued_at",
-    "max_attempts",
-    "arguments",
-    "metadata",
-    "unique_key",
-    "parent",
-    "children",
-    "awaits",
+    *("task", "state", "priority", "run_at", "enqueued_at", "max_attempts", "arguments"),
+    *("metadata", "unique_key", "parent", "children", "awaits"),
 )
-_INSERT = "INSERT INTO asyncjobs_jobs ({0}) SELECT {0} FROM :fresh AS fresh".format(
-    ", ".join(_GIVEN_AT_INSERT)
-)
+# Few jobs have these, and every column of a statement costs a lone caller time.
+_EXTRAS = ("idempotency_key", "group_key", "expires_at")
 
+
+# A locked job, as it was and as it becomes.
+Move = tuple[JobRow, JobRow]
 
 # `JobRow._make` without its call of Python code, since every job passes through this twice.
 as_job = cast(Callable[[Iterable[Any]], JobRow], partial(tuple.__new__, JobRow))
+
+
+class Deleted(NamedTuple):
+    """What others need to know of a job that is gone."""
+
+    id: int
+    task: int
+    state: int
+    parent: int | None
+    children: int | None
+    unique_key: str | None
+    group_key: str | None
 
 
 def select(where: str, columns: str = COLUMNS, /, **parameters: Any) -> Operation[list[JobRow]]:
@@ -72,10 +90,11 @@ def insert(jobs: Sequence[JobRow]) -> Operation[list[JobRow]]:
     for chunk in chunks(jobs):
         columns = _by_column(chunk)
         given = {name: columns[name] for name in _GIVEN_AT_INSERT}
+        given |= {name: columns[name] for name in _EXTRAS if any(columns[name])}
         any_large = max(map(len, given["arguments"])) > LONGEST_INLINE
         if any_large:
             given["arguments"] = list(map(_inline, given["arguments"]))
-        columns["id"] = yield Insert(_INSERT, fresh=Rows(**given))
+        columns["id"] = yield Insert(_insert_into(tuple(given)), fresh=Rows(**given))
         inserted = list(map(as_job, zip(*columns.values(), strict=True)))
         if any_large:
             yield from _store_large_arguments(inserted)
@@ -83,8 +102,8 @@ def insert(jobs: Sequence[JobRow]) -> Operation[list[JobRow]]:
     return stored
 
 
-def update(tx: Transaction, changes: Sequence[tuple[JobRow, JobRow]]) -> Operation[None]:
-    """Write locked jobs, each given as it was and as it becomes."""
+def update(tx: Transaction, changes: Sequence[Move]) -> Operation[None]:
+    """Write changed jobs, and nothing that follows from that: see `effects.py`."""
     for chunk in chunks(changes):
         before, after = map(_by_column, zip(*chunk, strict=True))
         columns = {name: cells for name, cells in after.items() if cells != before[name]}
@@ -108,26 +127,28 @@ def update(tx: Transaction, changes: Sequence[tuple[JobRow, JobRow]]) -> Operati
     )
 
 
-def delete(where: str, /, **parameters: Any) -> Operation[tuple[list[int], set[int]]]:
-    """Delete the jobs that the SQL after `WHERE` finds and locks.
-
-    Returns their ids, and the parents of those that had not ended.
-    """
-    sql = f"SELECT id, task, state, parent, arguments = '' FROM asyncjobs_jobs AS job WHERE {where}"
-    ids, large, ended, parents = [], [], [], set()
-    for job_id, task, state, parent, is_large in (yield Query(sql, **parameters)):
-        ids.append(job_id)
-        if is_large:
-            large.append(job_id)
-        if state >= DONE:
-            ended.append((task, state))
-        elif parent is not None:
-            parents.add(parent)
-    if ids:
+def delete(where: str, /, **parameters: Any) -> Operation[list[Deleted]]:
+    """Delete the jobs that the SQL after `WHERE` finds and locks, with all that they recorded."""
+    sql = f"SELECT {', '.join(Deleted._fields)} FROM asyncjobs_jobs AS job WHERE {where}"
+    jobs = list(map(Deleted._make, (yield Query(sql, **parameters))))
+    if ids := [job.id for job in jobs]:
         yield Change("DELETE FROM asyncjobs_jobs WHERE id IN :ids", ids=ids)
-        yield from _delete_large_arguments(large)
-        yield from tallies.remove(ended)
-    return ids, parents
+        yield from _delete_large_arguments(ids)
+        yield from delete_records(ids)
+        yield from tallies.remove([(job.task, job.state) for job in jobs if job.state >= DONE])
+    return jobs
+
+
+def delete_records(ids: list[int]) -> Operation[None]:
+    """Delete the steps of these jobs, and the signals that wait for them."""
+    for table in ("asyncjobs_steps", "asyncjobs_signals") if ids else ():
+        yield Change(f"DELETE FROM {table} WHERE job IN :ids", ids=ids)
+
+
+@cache
+def _insert_into(columns: tuple[str, ...]) -> str:
+    names = ", ".join(columns)
+    return f"INSERT INTO asyncjobs_jobs ({names}) SELECT {names} FROM :fresh AS fresh"
 
 
 def _by_column(jobs: Sequence[JobRow]) -> dict[str, Sequence[Any]]:

@@ -22,7 +22,16 @@ SET {", ".join(f"{name} = excluded.{name}" for name in _CHANGEABLE)}
 
 # What a task's options are stored as when it is given none.
 _NO_OPTIONS = TaskRow(0, "", timeout=DEFAULT_TIMEOUT * SECOND)
-_OPTIONS = ("timeout", "concurrency", "rate_count", "rate_window", "manual", "schedule", "aliases")
+_OPTIONS = (
+    "timeout",
+    "concurrency",
+    "rate_count",
+    "rate_window",
+    "manual",
+    "schedule",
+    "aliases",
+    "on_failure",
+)
 
 
 class Registration(NamedTuple):
@@ -53,8 +62,7 @@ def load(tx: Transaction) -> Operation[dict[int, TaskRow]]:
 def save(tasks: Sequence[TaskRow]) -> Operation[None]:
     """Write tasks that this transaction loaded under the queue's lock."""
     if tasks:
-        columns = zip(TaskRow._fields, zip(*tasks, strict=True), strict=True)
-        yield Change(_SAVE, tasks=Rows(**dict(columns)))
+        yield Change(_SAVE, tasks=Rows.of(tasks))
 
 
 def as_registered(
@@ -72,7 +80,7 @@ def as_registered(
         tasks[task] = _updated(old, registration, now)
         for other in superseded:
             row = registration.row._replace(
-                handle=stored[other].handle, schedule=None, aliases=None
+                handle=stored[other].handle, schedule=None, aliases=None, on_failure=None
             )
             tasks[other] = _updated(stored[other], Registration(row, None, True), now)
     if actions is not None:

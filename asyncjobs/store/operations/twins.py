@@ -3,17 +3,23 @@
 from collections.abc import Sequence
 
 from ...core import transitions
-from ...core.model import JobRow
+from ...core.model import RUNNING, JobRow, NewJob
 from ..schema.tables import WAITING_TWIN
 from ..sql import Operation, Rows, Transaction, chunks
-from . import rows
+from . import effects, lines, rows, steps
+from .rows import Move
 
 Key = tuple[int, str | None]
 
 
-def insert_or_merge(tx: Transaction, jobs: Sequence[JobRow]) -> Operation[list[JobRow]]:
-    """Store new jobs. One whose twin is waiting, or comes earlier in `jobs`, is merged onto it."""
-    yield from tx.lock_queue()
+def insert_or_merge(
+    tx: Transaction, calls: Sequence[NewJob], jobs: Sequence[JobRow]
+) -> Operation[list[JobRow]]:
+    """Store the new jobs of some calls. One whose twin waits, or comes earlier, is merged onto it.
+
+    The unique index decides a race for a key, and the loser's transaction starts again.
+    """
+    yield from tx.wait_briefly()
     keys = [_key(job) if transitions.is_waiting_twin(job) else None for job in jobs]
     locked = yield from _twins([key for key in keys if key], "FOR UPDATE")
     # A twin may have been claimed while this waited for its lock.
@@ -23,21 +29,39 @@ def insert_or_merge(tx: Transaction, jobs: Sequence[JobRow]) -> Operation[list[J
     merged = dict(stored)
     # Each job that needs a row of its own: by key, or by position when it has none.
     fresh: dict[Key | int, JobRow] = {}
-    for position, (key, job) in enumerate(zip(keys, jobs, strict=True)):
+    for position, (key, call, job) in enumerate(zip(keys, calls, jobs, strict=True)):
+        longest_debounce = call.extras.longest_debounce if call.extras else None
         if key in stored:
-            merged[key] = transitions.merged(merged[key], job, tx.now)
+            merged[key] = transitions.merged(merged[key], job, tx.now, longest_debounce)
         elif key in fresh:
-            fresh[key] = transitions.merged(fresh[key], job, tx.now)
+            fresh[key] = transitions.merged(fresh[key], job, tx.now, longest_debounce)
         else:
             fresh[key or position] = job
-    yield from rows.update(tx, [(stored[key], merged[key]) for key in stored])
-    inserted = dict(zip(fresh, (yield from rows.insert(list(fresh.values()))), strict=True))
-    return [merged[key] if key in stored else inserted[key or at] for at, key in enumerate(keys)]
+    yield from effects.write(tx, [(stored[key], merged[key]) for key in stored])
+    inserted = yield from rows.insert(lines.lined_up(list(fresh.values())))
+    by_name = dict(zip(fresh, inserted, strict=True))
+    return [merged[key] if key in stored else by_name[key or at] for at, key in enumerate(keys)]
 
 
-def supersede(
-    tx: Transaction, changes: Sequence[tuple[JobRow, JobRow]]
-) -> Operation[list[tuple[JobRow, JobRow]]]:
+def protect_begun(changes: Sequence[Move]) -> Operation[list[Move]]:
+    """The same changes, except that a job which returns with work done keeps its key."""
+    returning = {
+        new.id: bool(new.children or new.checkpoint or transitions.is_in_order(new))
+        for old, new in changes
+        if new.unique_key and new.state < RUNNING <= old.state
+    }
+    if unknown := [job for job, has_begun in returning.items() if not has_begun]:
+        returning |= dict.fromkeys((yield from steps.having_any(unknown)), True)
+    return [
+        (
+            old,
+            transitions.begun(new, has_run=old.state == RUNNING) if returning.get(new.id) else new,
+        )
+        for old, new in changes
+    ]
+
+
+def supersede(tx: Transaction, changes: Sequence[Move]) -> Operation[list[Move]]:
     """The same changes, except that a job returning to the queue gives way to its waiting twin."""
     returning = [
         new
@@ -62,9 +86,7 @@ def supersede(
     return list(by_id.values())
 
 
-def _pass_on_crashes(
-    job: JobRow, twin_id: int, changes: dict[int, tuple[JobRow, JobRow]]
-) -> Operation[None]:
+def _pass_on_crashes(job: JobRow, twin_id: int, changes: dict[int, Move]) -> Operation[None]:
     """Give the twin the job's crashes, or a key that is enqueued often could crash for ever."""
     for stored in (yield from rows.select("id = :id FOR UPDATE SKIP LOCKED", id=twin_id)):
         old, new = changes[twin_id]

@@ -1,7 +1,8 @@
 """Shared SQL as PostgreSQL takes it: typed, numbered parameters, and lists and tables as arrays."""
 
 import re
-from collections.abc import Awaitable, Callable, Sequence
+import zlib
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -13,9 +14,13 @@ from ..sql import Insert, Operation, Query, Rows, Statement, T, Transaction, Wor
 NOW = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 # The key of the advisory lock: "asyncjob" in ASCII.
 _QUEUE_LOCK = 0x6173796E636A6F62
+# The holder of a lock that goes silent must lose it before those who wait for it give up.
+_LIMIT_SILENCE = (
+    f"set_config('idle_in_transaction_session_timeout', '{round(0.8 * PATIENCE * 1000)}', true)"
+)
 
 _PARAMETER = re.compile(r"(\bIN )?(?<!:):(\w+)")
-_IN_QUERY = re.compile(r"(?<!NOT) IN \((?=\s*SELECT)")
+_IN_QUERY = re.compile(r"(?<!NOT)(?<!\)) IN \((?=\s*SELECT)")
 _CHANGES_QUEUE = re.compile(r"\s*(INSERT INTO|UPDATE|DELETE FROM) asyncjobs_(jobs|tasks)\b")
 _CASTS = {int: "::bigint", str: "::text", list: "::bigint[]", type(None): ""}
 _ORDER = "ORDER BY priority DESC, run_at, id"
@@ -33,10 +38,7 @@ class QueueLockBusy(Exception):
 def queue_lock(*, wait: bool) -> str:
     """Two columns of SQL that take the queue's lock. Without `wait`, the first says if it did."""
     lock = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
-    # A holder that goes silent must lose the lock before those who wait for it give up.
-    milliseconds = round(0.8 * PATIENCE * 1000)
-    limit = f"set_config('idle_in_transaction_session_timeout', '{milliseconds}', true)"
-    return f"{lock}({_QUEUE_LOCK}), {limit}"
+    return f"{lock}({_QUEUE_LOCK}), {_LIMIT_SILENCE}"
 
 
 class PostgresTransaction(Transaction):
@@ -68,6 +70,17 @@ class PostgresTransaction(Transaction):
                 raise QueueLockBusy
             # Read the time again, or what the last holder wrote could seem to lie in the future.
             self._set_clock(now)
+
+    def try_locks(self, names: Sequence[str]) -> Operation[Collection[str]]:
+        # Names that share a number only take turns. "jobs" in ASCII keeps clear of the app's locks.
+        numbers = [0x6A6F6273 << 32 | zlib.crc32(name.encode()) for name in names]
+        found = yield Query(
+            f"SELECT id, {_LIMIT_SILENCE} FROM :wanted AS wanted "
+            "WHERE pg_try_advisory_xact_lock(id)",
+            wanted=Rows(id=numbers),
+        )
+        locked = {number for number, _ in found}
+        return {name for name, number in zip(names, numbers, strict=True) if number in locked}
 
     def may_write(self) -> Operation[bool]:
         [[allowed]] = yield Query("SELECT has_table_privilege('asyncjobs_arguments', 'INSERT')")
@@ -175,7 +188,7 @@ def _expand(sql: str, shapes: tuple[tuple[str, _Shape], ...], returns_ids: bool)
 
 
 def _with_subqueries_run_first(sql: str) -> str:
-    """Turn `IN (SELECT ...)` into an array, which is computed once.
+    """Turn `IN (SELECT ...)` of one column into an array, which is computed once.
 
     As a join, a subquery with `LIMIT` and `SKIP LOCKED` may be run again for each outer row.
     """

@@ -2,8 +2,8 @@
 
 Whoever waits for such a lock holds up the rest of its commit, and every process that wants the
 queue's lock. PostgreSQL can skip a locked row, but not an uncommitted key: only a write that times
-out reveals one. So a transaction with the queue's lock waits only briefly. If that is not enough it
-starts again, and then writes in savepoints, leaving out what cannot be written yet.
+out reveals one. So a transaction that writes keys, or has the queue's lock, waits only briefly. If
+that is not enough it starts again, and then writes in savepoints, leaving out what must wait.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from typing import Any
 
 import asyncpg
 
-from ..sql import Operation, P, Partial, Statement, T, run
+from ..sql import Operation, P, Partial, Query, Statement, T, run
 from .dialect import Fetch, PostgresTransaction
 from .link import Link
 
@@ -39,13 +39,28 @@ class WriteTransaction(PostgresTransaction):
     """A transaction on the store's own connection, which ends as soon as its work is done."""
 
     def __init__(
-        self, link: Link, now: int, clock_offset: int, *, has_queue_lock: bool, expects_locks: bool
+        self,
+        link: Link,
+        now: int,
+        clock_offset: int,
+        *,
+        has_queue_lock: bool,
+        waits_briefly: bool,
+        expects_locks: bool,
     ) -> None:
         super().__init__(now, clock_offset, has_queue_lock=has_queue_lock)
         self.expects_locks = expects_locks
         self._row_lock_wait = link.lock_wait if expects_locks else BRIEF_WAIT
         self._link = link
         self._lock_wait = link.lock_wait
+        self._waits_briefly = waits_briefly
+        self.needs_brief_waits = False
+
+    def wait_briefly(self) -> Operation[None]:
+        self.needs_brief_waits = True
+        if not (self._waits_briefly or self._has_queue_lock or self.expects_locks):
+            self._waits_briefly = True
+            yield Query(f"SELECT set_config('lock_timeout', '{BRIEF_WAIT}', true)")
 
     def around_locks(
         self,

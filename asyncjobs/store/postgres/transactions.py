@@ -68,7 +68,7 @@ class Transactions:
         self._warned = False
         self._expect_locks_until = 0.0
         # After two transactions that needed the queue's lock, the next one probably does too.
-        self._needed_queue_lock = self._lock_queue_first = False
+        self._needed_queue_lock = self._lock_queue_first = self._needed_brief_waits = False
 
     async def read(self, work: Work[T], patience: float = PATIENCE) -> T:
         return await self._link.with_retries(partial(self._read, work), patience)
@@ -104,13 +104,16 @@ class Transactions:
         begin = self._link.begin()
         if has_queue_lock:
             begin += f"SELECT {queue_lock(wait=True)};"
-            begin += "" if expects_locks else f"SET LOCAL lock_timeout = {BRIEF_WAIT};"
+        waits_briefly = (has_queue_lock or self._needed_brief_waits) and not expects_locks
+        if waits_briefly:
+            begin += f"SET LOCAL lock_timeout = {BRIEF_WAIT};"
         now, xid = await self._begin(begin + _REPORT_TIME_AND_ID)
         tx = WriteTransaction(
             self._link,
             now,
             self._clock.offset(),
             has_queue_lock=has_queue_lock,
+            waits_briefly=waits_briefly,
             expects_locks=expects_locks,
         )
         try:
@@ -119,12 +122,15 @@ class Transactions:
             self._lock_queue_first = True
             raise
         except asyncpg.LockNotAvailableError as error:
-            if expects_locks or not (has_queue_lock or tx.needs_queue_lock):
+            if expects_locks or not (waits_briefly or tx.needs_queue_lock or tx.needs_brief_waits):
                 raise
             self._lock_queue_first, self._expect_locks_until = True, monotonic() + _EXPECT_LOCKS_FOR
             raise QueueLockBusy from error
         self._lock_queue_first = self._needed_queue_lock and tx.needs_queue_lock
-        self._needed_queue_lock = tx.needs_queue_lock
+        self._needed_queue_lock, self._needed_brief_waits = (
+            tx.needs_queue_lock,
+            tx.needs_brief_waits,
+        )
         await self._commit(xid, outcome)
         return outcome
 

@@ -8,10 +8,11 @@ privileges of the jobs table.
 
 import secrets
 from collections.abc import Collection, Iterator
+from itertools import dropwhile
 
 from ...core.errors import StoreError
 from ..sql import Change, Operation, Query, Transaction
-from .tables import INDEXES, TABLES, Flavour
+from .tables import INDEXES, TABLES, WAITING_TWIN, Flavour
 
 FORMAT = 2
 # How many seconds a migration waits for other transactions, which may be migrations too.
@@ -20,6 +21,13 @@ PATIENCE = 60.0
 _TABLES_OF_FORMAT_1 = {
     f"asyncjobs_{name}"
     for name in ("format", "tasks", "jobs", "arguments", "tallies", "starts", "runners", "nonces")
+}
+_INDEXES_OF_FORMAT_1 = {
+    f"asyncjobs_{name}"
+    for name in (
+        *("queued", "delayed", "running", "expiring", "unsuccessful", "twins", "children"),
+        *("starts_by_task", "nonces_by_expiry"),
+    )
 }
 
 
@@ -97,19 +105,16 @@ def _to_format_2(flavour: Flavour) -> Iterator[str]:
     added = [table for table in TABLES if table not in _TABLES_OF_FORMAT_1]
     yield from _create(added)
     yield from (sql.format(table=table) for table in added for sql in flavour.adopt)
-    yield _add_column("asyncjobs_format", "first_version")
-    yield _add_column("asyncjobs_jobs", "crashes")
-    yield _add_column("asyncjobs_jobs", "cancels_children")
-    yield _add_column("asyncjobs_tasks", "largest_rate_count")
-    yield _add_column("asyncjobs_tasks", "longest_rate_window")
-    yield _add_column("asyncjobs_tasks", "options")
-    yield _add_column("asyncjobs_tasks", "aliases")
-    yield _add_column("asyncjobs_tasks", "secrets")
+    yield from _add_columns("asyncjobs_format", "first_version")
+    yield from _add_columns("asyncjobs_jobs", "crashes")
+    yield from _add_columns("asyncjobs_tasks", "largest_rate_count")
     yield """UPDATE asyncjobs_tasks
     SET largest_rate_count = rate_count, longest_rate_window = rate_window WHERE rate_count > 0"""
-    yield _create_index("asyncjobs_held_back")
-    yield _create_index("asyncjobs_cancels_children")
-    yield _create_index("asyncjobs_delayed_by_priority")
+    # A job with a checkpoint has begun, so nothing may merge into it any more.
+    yield f"UPDATE asyncjobs_jobs SET children = 0 WHERE {WAITING_TWIN} AND checkpoint IS NOT NULL"
+    for name, index in INDEXES.items():
+        if index.table in _TABLES_OF_FORMAT_1 and name not in _INDEXES_OF_FORMAT_1:
+            yield _create_index(name)
 
 
 # By the format that each leads to.
@@ -121,11 +126,14 @@ def _create_table(name: str) -> str:
     parts = [f"{column} {declaration}" for column, declaration in table.columns.items()]
     if table.primary_key:
         parts.append(f"PRIMARY KEY ({table.primary_key})")
-    return f"CREATE TABLE {name} ({', '.join(parts)})"
+    return f"CREATE TABLE {name} ({', '.join(parts)})" + "{clustered}" * table.is_clustered
 
 
-def _add_column(table: str, column: str) -> str:
-    return f"ALTER TABLE {table} ADD COLUMN {column} {TABLES[table].columns[column]}"
+def _add_columns(table: str, first: str) -> Iterator[str]:
+    """Add a table's columns from `first` on."""
+    columns = list(TABLES[table].columns.items())
+    for column, declaration in dropwhile(lambda each: each[0] != first, columns):
+        yield f"ALTER TABLE {table} ADD COLUMN {column} {declaration}"
 
 
 def _create_index(name: str) -> str:

@@ -4,7 +4,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...core.model import CANCELLED, DELAYED, DONE, FAILED, ITS_RESTART, QUEUED, RUNNING
+from ...core.model import (
+    BLOCKED,
+    CANCELLED,
+    DELAYED,
+    DONE,
+    FAILED,
+    ITS_KEY,
+    ITS_RESTART,
+    ITS_TURN_IN_GROUP,
+    ITS_TURN_IN_KEY,
+    QUEUED,
+    RUNNING,
+)
 
 # Conditions of partial indexes. A query uses such an index only if it repeats the condition.
 WAITING_TWIN = (
@@ -12,11 +24,20 @@ WAITING_TWIN = (
 )
 EXPIRING = f"state IN ({DONE}, {CANCELLED})"
 UNSUCCESSFUL = f"state >= {FAILED}"
-HELD_BACK = f"awaits >= {ITS_RESTART} AND state < {RUNNING}"
+HELD_BACK = f"awaits BETWEEN {ITS_RESTART} AND {ITS_KEY} AND state < {RUNNING}"
 CANCELS_CHILDREN = "cancels_children IS NOT NULL"
 # Spelled like no other condition, so that a planner never mistakes one index of delayed jobs for
 # the other.
 DELAYED_BY_PRIORITY = f"state + 0 = {DELAYED}"
+# The state is spelled for the indexes of keys and groups alone, for the same reason.
+LIVE_WITH_KEY = f"unique_key IS NOT NULL AND state * 1 < {DONE}"
+HOLDS_KEY = (
+    f"unique_key IS NOT NULL AND (state = {RUNNING} OR (holds_key = 1 AND state < {RUNNING}))"
+)
+UNBLOCKED_IN_GROUP = f"group_key IS NOT NULL AND state * 1 BETWEEN {QUEUED} AND {RUNNING}"
+BEHIND_KEY = f"state = {BLOCKED} AND awaits = {ITS_TURN_IN_KEY}"
+BEHIND_GROUP = f"state = {BLOCKED} AND awaits = {ITS_TURN_IN_GROUP}"
+MAY_EXPIRE = f"expires_at IS NOT NULL AND state < {RUNNING}"
 
 
 class Table(NamedTuple):
@@ -24,6 +45,8 @@ class Table(NamedTuple):
 
     columns: Mapping[str, str]
     primary_key: str | None = None
+    # Whether SQLite should keep its rows in the index of that key.
+    is_clustered: bool = False
 
 
 class Index(NamedTuple):
@@ -67,6 +90,7 @@ TABLES = {
             "options": "TEXT",
             "aliases": "TEXT",
             "secrets": "TEXT",
+            "on_failure": "TEXT",
         }
     ),
     "asyncjobs_jobs": Table(
@@ -99,6 +123,13 @@ TABLES = {
             "crashes": "TEXT",
             # Set on a parent until all its children are cancelled: see `children.py`.
             "cancels_children": "INTEGER",
+            "waits_for": "TEXT",
+            "holds_key": "INTEGER",
+            "progress_message": "TEXT",
+            "idempotency_key": "TEXT",
+            "group_key": "TEXT",
+            "due_at": "BIGINT",
+            "expires_at": "BIGINT",
         }
     ),
     "asyncjobs_arguments": Table({"job": "{key}", "arguments": "TEXT NOT NULL"}),
@@ -151,6 +182,45 @@ TABLES = {
         },
         primary_key="task, schedule_key",
     ),
+    "asyncjobs_steps": Table(
+        {
+            "job": "BIGINT NOT NULL",
+            "name": "TEXT NOT NULL",
+            "kind": "TEXT NOT NULL",
+            "status": "TEXT NOT NULL",
+            "started_at": "BIGINT NOT NULL",
+            "finished_at": "BIGINT",
+            "due_at": "BIGINT",
+            "first_child": "BIGINT",
+            "last_child": "BIGINT",
+            "result": "TEXT",
+        },
+        primary_key="job, name",
+        is_clustered=True,
+    ),
+    # Those that no wait has received yet.
+    "asyncjobs_signals": Table(
+        {
+            "job": "BIGINT NOT NULL",
+            "number": "BIGINT NOT NULL",
+            "name": "TEXT NOT NULL",
+            "sent_at": "BIGINT NOT NULL",
+            "payload": "TEXT NOT NULL",
+        },
+        primary_key="job, number",
+    ),
+    # Only those that are paused, snoozed, or have starts to remember.
+    "asyncjobs_groups": Table(
+        {
+            "task": "INTEGER NOT NULL",
+            "group_key": "TEXT NOT NULL",
+            "paused": "INTEGER NOT NULL",
+            "snoozed_until": "BIGINT NOT NULL",
+            "wake_at": "BIGINT",
+            "starts": "TEXT NOT NULL",
+        },
+        primary_key="task, group_key",
+    ),
 }
 
 _JOBS = "asyncjobs_jobs"
@@ -168,6 +238,17 @@ INDEXES = {
     "asyncjobs_children": Index(_JOBS, "parent, state", "parent IS NOT NULL"),
     "asyncjobs_held_back": Index(_JOBS, "awaits, task", HELD_BACK),
     "asyncjobs_cancels_children": Index(_JOBS, "id", CANCELS_CHILDREN),
+    "asyncjobs_by_key": Index(_JOBS, "task, unique_key{then_id}", LIVE_WITH_KEY),
+    "asyncjobs_key_holders": Index(_JOBS, "task, unique_key", HOLDS_KEY, unique=True),
+    "asyncjobs_by_group": Index(_JOBS, "task, group_key, state", UNBLOCKED_IN_GROUP),
+    "asyncjobs_behind_key": Index(_JOBS, "task, unique_key", BEHIND_KEY),
+    "asyncjobs_behind_group": Index(_JOBS, "task, group_key, priority DESC{then_id}", BEHIND_GROUP),
+    "asyncjobs_idempotent": Index(
+        _JOBS, "task, idempotency_key", "idempotency_key IS NOT NULL", unique=True
+    ),
+    "asyncjobs_may_expire": Index(_JOBS, "expires_at", MAY_EXPIRE),
+    "asyncjobs_signals_by_name": Index("asyncjobs_signals", "name, job, number"),
+    "asyncjobs_groups_to_wake": Index("asyncjobs_groups", "wake_at", "wake_at IS NOT NULL"),
     "asyncjobs_starts_by_task": Index("asyncjobs_starts", "task, at, earlier"),
     "asyncjobs_nonces_by_expiry": Index("asyncjobs_nonces", "expires"),
     "asyncjobs_next_ticks": Index(_SCHEDULES, "task, next_tick", "waits = 0"),
@@ -188,13 +269,15 @@ class Flavour:
     key: str
     # Ends an index so that equal entries are in the order of their ids.
     then_id: str
+    # Ends the declaration of a clustered table.
+    clustered: str
     # Statements that only this store needs, by the format that brought them.
     extras: Mapping[int, tuple[str, ...]]
     # Statements that make `{table}`, which a migration has added, as usable as the jobs table.
     adopt: tuple[str, ...] = ()
 
     def spelled(self, sql: str) -> str:
-        return sql.format(job_id=self.job_id, key=self.key, then_id=self.then_id)
+        return sql.format_map(vars(self))
 
 
 SQLITE = Flavour(
@@ -202,6 +285,7 @@ SQLITE = Flavour(
     job_id="INTEGER PRIMARY KEY AUTOINCREMENT",
     key="INTEGER PRIMARY KEY",
     then_id="",
+    clustered=" WITHOUT ROWID",
     extras={},
 )
 
@@ -234,6 +318,7 @@ POSTGRES = Flavour(
     job_id="BIGINT GENERATED BY DEFAULT AS IDENTITY PRIMARY KEY",
     key="BIGINT PRIMARY KEY",
     then_id=", id",
+    clustered="",
     extras={
         1: (
             """CREATE TABLE asyncjobs_heartbeats (

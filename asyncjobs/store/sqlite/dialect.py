@@ -16,7 +16,7 @@ from ..sql import Change, Insert, Operation, Rows, Statement, Transaction, varie
 
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _PARAMETER = re.compile(r":(\w+)")
-_ROW_LOCK = re.compile(r"FOR UPDATE( SKIP LOCKED)?")
+_ROW_LOCK = re.compile(r"FOR UPDATE( OF \w+)?( SKIP LOCKED)?")
 _ONE, _MANY = "one", "many"
 
 # For a table: each column's name and whether it varies. For a list: one of the two above.

@@ -5,11 +5,11 @@ from collections.abc import Collection
 from typing import Any, Self
 from urllib.parse import parse_qsl
 
-from ...api.selection import LARGEST_ID
 from ...codec.conversion import json_object
 from ...codec.durations import duration
 from ...core import options
 from ...core.errors import InvalidType, InvalidValue
+from ...core.model import LARGEST_ID
 from ..messages import Request
 
 _YES, _NO = ("1", "true", "yes", "on", ""), ("0", "false", "no", "off")

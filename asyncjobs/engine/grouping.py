@@ -1,0 +1,134 @@
+"""The options that sort a task's jobs by their arguments, and those that time them."""
+
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+from ..codec.parameters import is_placeholder, parameters_of
+from ..core import options
+from ..core.errors import InvalidType, InvalidValue, did_you_mean
+from ..core.model import micros
+from ..core.standard import standard
+
+Key = str | int | UUID
+KeyBy = str | Callable[..., Key]
+
+# Written as ASCII, a group must fit an entry of PostgreSQL's index.
+_LONGEST_GROUP = 200
+_DEBOUNCES_AT_MOST = 10
+
+
+def key_text(option: str, value: object, advice: str = "") -> str:
+    """A key as text, so that 7 and "7" are the same key."""
+    if type(value) is str:
+        return value
+    key = standard(value.value if isinstance(value, Enum) else value)
+    if isinstance(key, bool) or not isinstance(key, str | int | UUID):
+        raise InvalidType(
+            f"{option} must be a string, an integer or a UUID, not {type(key).__name__}{advice}"
+        )
+    return str(key)
+
+
+def stored_group(group: object) -> str:
+    text = key_text("group", group)
+    if len(text) > _LONGEST_GROUP:
+        raise InvalidValue(
+            f"a group has at most {_LONGEST_GROUP} characters, not {len(text)}: use an id instead"
+        )
+    return json.dumps(text)
+
+
+def checked_debounce(value: object) -> tuple[int, int]:
+    """How long after its last enqueue a job is due, and at most how long after its first."""
+    if not isinstance(value, tuple | list):
+        delay = micros(options.seconds("debounce", value))
+        return delay, delay * _DEBOUNCES_AT_MOST
+    if len(value) != 2:
+        what = "seconds, or a pair (after the last enqueue, at most after the first)"
+        raise InvalidType(options.expected("debounce", what, value))
+    delay, longest = (micros(options.seconds("debounce", each)) for each in value)
+    if longest < delay:
+        raise InvalidValue(
+            f"debounce={value!r} would be due sooner after its first enqueue than after its last: "
+            "give the shorter time first"
+        )
+    return delay, longest
+
+
+def checked_expires(value: object) -> int:
+    return micros(options.seconds("expires", value, positive=True))
+
+
+@dataclass(frozen=True, slots=True)
+class KeySource:
+    """`group_by` or `in_order_by`: how a call's arguments give its key."""
+
+    option: str
+    handle: str
+    # The name of an argument, or a function.
+    given: KeyBy
+    # The arguments that it takes, or `None` for all, and the task's defaults.
+    names: tuple[str, ...] | None
+    defaults: Mapping[str, Any]
+
+    def key(self, arguments: Mapping[str, Any]) -> str:
+        known = {**self.defaults, **arguments}
+        if isinstance(self.given, str):
+            value, what = known.get(self.given), f"the argument {self.given!r}"
+        else:
+            names = known.keys() if self.names is None else known.keys() & self.names
+            value, what = self.given(**{name: known[name] for name in names}), "the result"
+        if type(value) is str or type(value) is int:
+            return str(value)
+        advice = f". To take one from it, write {self.option}=lambda {self._example}: ..."
+        return key_text(f"for {self.option} of {self.handle}, {what}", value, advice)
+
+    @property
+    def _example(self) -> str:
+        return self.given if isinstance(self.given, str) else ", ".join(self.names or ["**named"])
+
+
+def key_source(
+    option: str, given: object, function: Callable[..., Any], handle: str, secret: frozenset[str]
+) -> KeySource | None:
+    """Check `group_by` or `in_order_by` against the task's function."""
+    if given is None:
+        return None
+    listed = parameters_of(function).listed
+    known = [each.name for each in listed if each.kind is not each.VAR_KEYWORD]
+    required: tuple[str, ...]
+    names: tuple[str, ...] | None
+    if isinstance(given, str):
+        given = given.strip()
+        required = names = (given,)
+    elif callable(given) and not inspect.iscoroutinefunction(given):
+        taken = inspect.signature(given).parameters.values()
+        single = [
+            each for each in taken if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+        ]
+        required = tuple(each.name for each in single if each.default is each.empty)
+        takes_all = any(each.kind is each.VAR_KEYWORD for each in taken)
+        names = None if takes_all else tuple(each.name for each in single)
+    else:
+        what = "the name of an argument, or a plain function of the arguments"
+        raise InvalidType(options.expected(option, what, given))
+    for name in required:
+        if name not in known and (len(known) == len(listed) or not name.isidentifier()):
+            raise InvalidValue(
+                f"{option} needs the argument {name!r}, but task {handle!r} has none of that name"
+                f"{did_you_mean(name, known)}; it takes {', '.join(known) or 'none'}. For part of "
+                f"an argument, write {option}=lambda order: order.customer"
+            )
+    if isinstance(given, str) and given in secret:
+        raise InvalidValue(f"{option} would show the secret argument {given!r}: use another")
+    defaults = {
+        each.name: each.default
+        for each in listed
+        if each.default is not each.empty and not is_placeholder(each.default)
+    }
+    return KeySource(option, handle, given, names, defaults)

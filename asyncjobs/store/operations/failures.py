@@ -1,0 +1,30 @@
+"""Storing a handler's job in the commit that fails another, in whichever process that happens."""
+
+import json
+from collections.abc import Sequence
+
+from ...core import transitions
+from ...core.model import JobRow, NewJob
+from ...core.task_row import FailureHandler
+from ..sql import Operation, Query, Transaction
+from . import rows
+
+
+def enqueue_handlers(tx: Transaction, failed: Sequence[JobRow]) -> Operation[None]:
+    if not failed:
+        return
+    tasks = yield Query(
+        "SELECT id, handle, on_failure FROM asyncjobs_tasks "
+        "WHERE on_failure IS NOT NULL OR +id IN :ids ORDER BY id",
+        ids=list({job.task for job in failed}),
+    )
+    handles = {task: handle for task, handle, _ in tasks}
+    handlers = {task: FailureHandler(*json.loads(text)) for task, _, text in tasks if text}
+    calls = [
+        NewJob(task, f'{{"job":{job.id}}}', handler.priority, handler.max_attempts, job.metadata)
+        for job in failed
+        if job.task not in handlers
+        for task, handler in handlers.items()
+        if not handler.tasks or handles[job.task] in handler.tasks
+    ]
+    yield from rows.insert([transitions.created(call, tx.now) for call in calls])

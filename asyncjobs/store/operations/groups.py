@@ -1,0 +1,121 @@
+"""The groups table: pauses, snoozes and rate limits. And counting the jobs of groups."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from ...core.groups import GroupRow
+from ...core.model import DELAYED, QUEUED, RUNNING
+from ..schema.tables import BEHIND_GROUP, BEHIND_KEY, UNBLOCKED_IN_GROUP
+from ..sql import CHUNK, Change, Operation, Query, Rows, Transaction
+from . import lines
+from .lines import Line
+
+_COLUMNS = ", ".join(GroupRow._fields)
+_SAVE = f"""INSERT INTO asyncjobs_groups ({_COLUMNS}) SELECT {_COLUMNS} FROM :groups AS given
+WHERE true ON CONFLICT (task, group_key) DO UPDATE
+SET {", ".join(f"{name} = excluded.{name}" for name in GroupRow._fields[2:])}"""
+_OF_LINES = """SELECT {} FROM :lines AS line CROSS JOIN asyncjobs_groups AS stored
+WHERE stored.task = line.task AND stored.group_key = line.group_key FOR UPDATE OF stored""".format(
+    ", ".join(f"stored.{name}" for name in GroupRow._fields)
+)
+
+
+class Backlog(NamedTuple):
+    """A group, and how many of its jobs are in each state that has not ended."""
+
+    group: GroupRow
+    queued: int
+    delayed: int
+    running: int
+
+
+def lock(wanted: Collection[Line]) -> Operation[dict[Line, GroupRow]]:
+    """Those of these groups that are stored. Whoever opens one waits for this transaction."""
+    found = yield Query(_OF_LINES, lines=lines.as_groups(sorted(wanted)))
+    return {(group.task, group.group_key): group for group in map(GroupRow._make, found)}
+
+
+def save(groups: Collection[GroupRow]) -> Operation[None]:
+    """Write locked groups, and delete those that have nothing left to remember."""
+    if kept := [group for group in groups if not group.is_forgettable]:
+        yield Change(_SAVE, groups=Rows.of(kept))
+    if gone := [(group.task, group.group_key) for group in groups if group.is_forgettable]:
+        yield Change(
+            "DELETE FROM asyncjobs_groups "
+            "WHERE (task, group_key) IN (SELECT task, group_key FROM :lines AS line)",
+            lines=lines.as_groups(gone),
+        )
+
+
+def snooze(tx: Transaction, until: Mapping[Line, int]) -> Operation[None]:
+    """Start no job of these groups before their times."""
+    if until:
+        groups = yield from _lock_or_add(until)
+        yield from save(
+            [
+                group._replace(snoozed_until=max(group.snoozed_until, until[line])).resting(tx.now)
+                for line, group in groups.items()
+            ]
+        )
+
+
+def set_paused(tx: Transaction, task: int, group_key: str, paused: bool) -> Operation[bool]:
+    """Returns whether that changed anything."""
+    [group] = (yield from _lock_or_add([(task, group_key)])).values()
+    yield from _reopen(tx, [group._replace(paused=int(paused))])
+    return bool(group.paused) != paused
+
+
+def wake(tx: Transaction) -> Operation[int]:
+    """Let the next job go in a chunk of the groups whose time has come. Returns how many."""
+    found = yield Query(
+        f"SELECT {_COLUMNS} FROM asyncjobs_groups WHERE wake_at <= :now "
+        f"ORDER BY wake_at LIMIT {CHUNK} FOR UPDATE SKIP LOCKED",
+        now=tx.now,
+    )
+    yield from _reopen(tx, list(map(GroupRow._make, found)))
+    return len(found)
+
+
+def backlogs(tx: Transaction, task: int) -> Operation[list[Backlog]]:
+    """A task's groups that have unfinished jobs or are held back, longest backlog first."""
+    counted = yield Query(
+        f"""SELECT group_key, state, count(*),
+            count(CASE WHEN state = {DELAYED} AND run_at <= :now THEN 1 END)
+        FROM asyncjobs_jobs WHERE task = :task AND {UNBLOCKED_IN_GROUP} GROUP BY 1, 2
+        UNION ALL SELECT group_key, {QUEUED}, count(*), 0 FROM asyncjobs_jobs
+        WHERE {BEHIND_GROUP} AND task = :task GROUP BY 1
+        UNION ALL SELECT group_key, {QUEUED}, count(*), 0 FROM asyncjobs_jobs
+        WHERE {BEHIND_KEY} AND task = :task AND group_key || '' IS NOT NULL GROUP BY 1""",
+        task=task,
+        now=tx.now,
+    )
+    jobs: Counter[tuple[str, int]] = Counter()
+    for group_key, state, count, due in counted:
+        jobs[group_key, state] += count - due
+        jobs[group_key, QUEUED] += due
+    stored = yield Query(f"SELECT {_COLUMNS} FROM asyncjobs_groups WHERE task = :task", task=task)
+    groups = {group_key: GroupRow(task, group_key) for group_key, _ in jobs}
+    for group in map(GroupRow._make, stored):
+        if group.group_key in groups or not group.allows(None, tx.now, 1):
+            groups[group.group_key] = group
+    found = [
+        Backlog(group, jobs[key, QUEUED], jobs[key, DELAYED], jobs[key, RUNNING])
+        for key, group in groups.items()
+    ]
+    return sorted(found, key=lambda each: (-each.queued - each.delayed, each.group.group_key))
+
+
+def _lock_or_add(wanted: Collection[Line]) -> Operation[dict[Line, GroupRow]]:
+    # An update that changes nothing still locks the row, which then cannot be deleted meanwhile.
+    add = _SAVE.partition("SET")[0] + "SET task = excluded.task"
+    yield Change(add, groups=Rows.of([GroupRow(*line) for line in sorted(wanted)]))
+    return (yield from lock(wanted))
+
+
+def _reopen(tx: Transaction, groups: Iterable[GroupRow]) -> Operation[None]:
+    """Save groups that may be open now. If one is not, the claim that meets its head closes it."""
+    resting = [group.resting(tx.now) for group in groups]
+    yield from save(resting)
+    yield from lines.advance_groups(tx, [(group.task, group.group_key) for group in resting])

@@ -1,0 +1,66 @@
+"""The claim's check of keys: one job holds a key at a time, and `in_order_by` keeps its order."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from ...core import transitions
+from ...core.model import DONE, IN_ORDER, ITS_TURN_IN_KEY, QUEUED, JobRow
+from ..schema.tables import HOLDS_KEY, LIVE_WITH_KEY
+from ..sql import CHUNK, Operation, Query, Transaction
+from . import lines, rows
+from .lines import OF_KEY, Line
+
+# The id of the job that every other job of `line` must wait for, if there is one.
+OWNER = f"""coalesce(
+    (SELECT id FROM asyncjobs_jobs WHERE {OF_KEY} AND {HOLDS_KEY}),
+    CASE WHEN substr(line.unique_key, 1, 1) = '{IN_ORDER}' THEN (
+        SELECT id FROM asyncjobs_jobs WHERE {OF_KEY} AND {LIVE_WITH_KEY} ORDER BY id LIMIT 1
+    ) END
+)"""
+_QUEUED_FROM = f"""SELECT job.id, job.task, job.group_key
+FROM :lines AS line CROSS JOIN asyncjobs_jobs AS job WHERE job.id IN (
+    SELECT id FROM asyncjobs_jobs WHERE {OF_KEY} AND {LIVE_WITH_KEY} AND id >= line.first
+    ORDER BY id LIMIT :limit
+) AND +job.state = {QUEUED} AND job.id <> line.owner FOR UPDATE OF job SKIP LOCKED"""
+
+
+def free_to_start(tx: Transaction, jobs: list[JobRow]) -> Operation[list[JobRow]]:
+    """Those of these locked jobs that no other job of their key keeps back. It blocks the rest."""
+    keyed = {(job.task, job.unique_key) for job in jobs if job.unique_key}
+    if not keyed:
+        return jobs
+    found = yield Query(
+        f"SELECT task, unique_key, {OWNER} FROM :lines AS line", lines=lines.as_keys(keyed)
+    )
+    owners = {(task, key): owner for task, key, owner in found if owner is not None}
+    free: list[JobRow] = []
+    behind: list[JobRow] = []
+    for job in jobs:
+        (free if owners.get((job.task, job.unique_key), job.id) == job.id else behind).append(job)
+    if behind:
+        yield from _block(tx, behind, owners)
+    return free
+
+
+def _block(tx: Transaction, jobs: Sequence[JobRow], owners: Mapping[Line, int]) -> Operation[None]:
+    """Block these jobs, and a chunk of the queued ones behind them, which would be met next."""
+    firsts = {(job.task, job.unique_key or ""): job.id for job in sorted(jobs, reverse=True)}
+    found = yield Query(
+        _QUEUED_FROM,
+        lines=lines.as_keys(firsts, first=[*firsts.values()], owner=[owners[at] for at in firsts]),
+        limit=max(CHUNK // len(firsts), 1),
+    )
+    blocked = [*found, *((job.id, job.task, job.group_key) for job in jobs)]
+    yield from lines.block([job_id for job_id, _, _ in blocked], ITS_TURN_IN_KEY)
+    yield from lines.advance_groups(tx, {(task, group) for _, task, group in blocked if group})
+    # An owner that is locked here ends after this commit, and so sees the jobs that it must let go.
+    locked = yield from rows.select(
+        "id IN :ids FOR UPDATE SKIP LOCKED", rows.BRIEF_COLUMNS, ids=[owners[at] for at in firsts]
+    )
+    sure = {job.id for job in locked if _is_still_owner(job)}
+    if unsure := [line for line in firsts if owners[line] not in sure]:
+        tx.retry_later(partial(lines.advance_keys, lines=unsure))
+
+
+def _is_still_owner(job: JobRow) -> bool:
+    return transitions.holds_its_key(job) or (job.state < DONE and transitions.is_in_order(job))

@@ -1,0 +1,88 @@
+"""Retrying jobs. A parent resumes, together with those of its children that it still needs."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from ...core import transitions
+from ...core.model import CANCELLED, DONE, FAILED, ITS_CANCELLATION, NOTHING, RUNNING, JobFilter
+from ...core.waits import Waits
+from ..base import Store
+from ..sql import Change, Operation, Query, Transaction, chunks
+from . import bulk, changes, children, inspection, rows, steps
+from .chunker import Chunker
+
+
+async def retry(store: Store, wanted: JobFilter) -> int:
+    """Returns how many of the wanted jobs it changed."""
+    # A cancellation of children that is still under way would otherwise undo the retry.
+    await children.finish_cancelling(store)
+    chunker = Chunker(store)
+
+    async def retry_these(ids: Sequence[int], states: tuple[int, ...] | None) -> list[int]:
+        done = await chunker.each(ids, partial(_retry, states=states), deletes=True)
+        return [job for chunk in done for job in chunk]
+
+    parents: set[int] = set()
+    changed = 0
+    async for ids in bulk.matching_ids(store, wanted):
+        parents.update(await store.read(_ended_parents, ids))
+        changed += len(await retry_these([job for job in ids if job not in parents], wanted.states))
+    needed, level = set(parents), list(parents)
+    while level:
+        found = [await store.read(_needed_children, ids) for ids in chunks(level)]
+        needed.update(level := [child for chunk in found for child in chunk])
+    # Children have higher ids, and go first: a parent must not run before they are live again.
+    for ids in chunks(sorted(needed, reverse=True)):
+        await store.write(_withdraw_cancellations, [job for job in ids if job not in parents])
+        retried = await retry_these(ids, (FAILED, CANCELLED, DONE))
+        changed += len(parents.intersection(retried))
+    return changed
+
+
+def _retry(
+    tx: Transaction, ids: Sequence[int], states: tuple[int, ...] | None
+) -> Operation[list[int]]:
+    yield from tx.lock_queue()
+    where, parameters = inspection.matching(tx, JobFilter(tuple(ids), states=states))
+    jobs = yield from rows.select(f"{where} ORDER BY id FOR UPDATE", **parameters)
+    yield from rows.delete_records([job.id for job in jobs if transitions.starts_over(job)])
+    firsts = yield from steps.first_children([job.id for job in jobs if job.children])
+    moves = [(job, transitions.retried(job, tx.now, firsts.get(job.id))) for job in jobs]
+    return [job.id for job in (yield from changes.apply(tx, moves))]
+
+
+def _ended_parents(tx: Transaction, ids: Sequence[int]) -> Operation[list[int]]:
+    sql = f"SELECT id FROM asyncjobs_jobs WHERE id IN :ids AND children > 0 AND +state >= {DONE}"
+    return [job for (job,) in (yield Query(sql, ids=list(ids)))]
+
+
+def _needed_children(tx: Transaction, ids: Sequence[int]) -> Operation[list[int]]:
+    """The children that were cancelled with these jobs, or whose failure ended them."""
+    needed: list[int] = []
+    for job in (
+        yield from rows.select("id IN :ids AND children > 0", rows.BRIEF_COLUMNS, ids=list(ids))
+    ):
+        if job.state == CANCELLED:
+            which = f"""(state + 0 = {CANCELLED} AND +finished_at >= :ended
+                OR state + 0 = {RUNNING} AND +awaits = {ITS_CANCELLATION})"""
+        elif job.state == FAILED and not transitions.starts_over(job):
+            which = f"id IN :blamed AND +state >= {FAILED}"
+        else:
+            continue
+        found = yield Query(
+            f"SELECT id FROM asyncjobs_jobs WHERE parent = :parent AND {which}",
+            parent=job.id,
+            ended=job.finished_at,
+            blamed=[child for child, _ in Waits.read(job.waits_for).children],
+        )
+        needed += [child for (child,) in found]
+    return needed
+
+
+def _withdraw_cancellations(tx: Transaction, ids: list[int]) -> Operation[None]:
+    """Let running children go on. One that its runner has stopped already is queued again."""
+    yield Change(
+        f"UPDATE asyncjobs_jobs SET awaits = {NOTHING} "
+        f"WHERE id IN :ids AND +state = {RUNNING} AND +awaits = {ITS_CANCELLATION}",
+        ids=ids,
+    )

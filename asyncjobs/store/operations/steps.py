@@ -1,0 +1,111 @@
+"""The steps table. Only the holder of a job's claim writes its steps."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from ...core.model import RUNNING, JobRow
+from ...core.steps import Status, StepRow
+from ..sql import Change, Operation, Query, Rows, Transaction
+
+_COLUMNS = ", ".join(StepRow._fields)
+_ADD = f"""INSERT INTO asyncjobs_steps ({_COLUMNS}) SELECT {_COLUMNS} FROM :steps AS step
+WHERE true ON CONFLICT (job, name) DO """
+_SAVE = (
+    _ADD + "UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in StepRow._fields[2:])
+)
+_CLAIMS = f"""SELECT id, claim, attempt > 1 OR losses > 0 OR crashes IS NOT NULL FROM asyncjobs_jobs
+WHERE id IN :ids AND +state = {RUNNING} AND runner IS NOT NULL"""
+_PROGRESS = (Status.DONE, Status.TIMED_OUT)
+
+
+class Record(NamedTuple):
+    """A step to write, with the number of the claim under which it was made."""
+
+    claim: int
+    step: StepRow
+
+
+class Claims:
+    """The claims of some jobs, which stay as they are until this transaction ends."""
+
+    def __init__(self, found: Sequence[tuple[int, int, bool]]) -> None:
+        self._held = {job: claim for job, claim, _ in found}
+        self._with_failures = {job for job, _, has_failures in found if has_failures}
+
+    @classmethod
+    def lock(cls, jobs: Collection[int]) -> Operation["Claims"]:
+        return cls((yield Query(f"{_CLAIMS} ORDER BY id FOR UPDATE", ids=list(jobs))))
+
+    def holds(self, job: int, claim: int) -> bool:
+        return self._held.get(job) == claim
+
+    def save(self, steps: Sequence[StepRow]) -> Operation[None]:
+        """Write steps of these jobs. One that is finished gives its job fresh attempts."""
+        if steps:
+            yield Change(_SAVE, steps=Rows.of(steps))
+        if self._with_failures and (
+            fresh := self._with_failures & {step.job for step in steps if step.status in _PROGRESS}
+        ):
+            yield Change(
+                "UPDATE asyncjobs_jobs SET attempt = 1, losses = 0, crashes = NULL "
+                "WHERE id IN :ids",
+                ids=list(fresh),
+            )
+
+
+def record(tx: Transaction, records: Sequence[Record]) -> Operation[list[bool]]:
+    """Write steps. Returns for each whether its claim still held, without which it is dropped."""
+    claims = yield from Claims.lock({step.job for _, step in records})
+    held = [claims.holds(step.job, claim) for claim, step in records]
+    yield from claims.save([step for (_, step), holds in zip(records, held, strict=True) if holds])
+    return held
+
+
+def record_once(
+    tx: Transaction, job: JobRow, step: StepRow, earlier: Sequence[StepRow]
+) -> Operation[bool | None]:
+    """In the app's transaction: whether `step` is new, or `None` if the claim no longer holds.
+
+    The primary key decides between two runs, so the job's row need not stay locked meanwhile.
+    """
+    if not Claims((yield Query(_CLAIMS, ids=[job.id]))).holds(job.id, job.claim):
+        return None
+    if earlier:
+        yield Change(_ADD + "NOTHING", steps=Rows.of(earlier))
+    return bool((yield Change(_ADD + "NOTHING", steps=Rows.of([step]))))
+
+
+def forget(tx: Transaction, job: JobRow, steps: Sequence[StepRow]) -> Operation[None]:
+    """Have the next attempt take these steps again. Those with children go on waiting for them."""
+    claims = yield from Claims.lock([job.id])
+    if claims.holds(job.id, job.claim):
+        yield Change(
+            "DELETE FROM asyncjobs_steps "
+            "WHERE (job, name) IN (SELECT job, name FROM :steps AS step)",
+            steps=Rows(job=[job.id] * len(steps), name=[step.name for step in steps]),
+        )
+        yield from claims.save([step.reopened() for step in steps if step.first_child])
+
+
+def load(tx: Transaction, jobs: Sequence[int]) -> Operation[dict[int, list[StepRow]]]:
+    """The steps of each of these jobs."""
+    found: dict[int, list[StepRow]] = {job: [] for job in jobs}
+    sql = f"SELECT {_COLUMNS} FROM asyncjobs_steps WHERE job IN :ids"
+    for step in map(StepRow._make, (yield Query(sql, ids=list(found)))):
+        found[step.job].append(step)
+    return found
+
+
+def having_any(jobs: Sequence[int]) -> Operation[list[int]]:
+    found = yield Query(
+        "SELECT id FROM :given AS given "
+        "WHERE (SELECT job FROM asyncjobs_steps WHERE job = given.id LIMIT 1) IS NOT NULL",
+        given=Rows(id=jobs),
+    )
+    return [job for (job,) in found]
+
+
+def first_children(jobs: list[int]) -> Operation[dict[int, int | None]]:
+    """For each of these jobs that has steps, the first child that one of them made."""
+    sql = "SELECT job, min(first_child) FROM asyncjobs_steps WHERE job IN :ids GROUP BY job"
+    return dict((yield Query(sql, ids=jobs))) if jobs else {}

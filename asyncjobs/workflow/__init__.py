@@ -1,0 +1,1 @@
+"""Workflows: the steps, children and waits of a running job, and putting it to sleep."""

@@ -1,0 +1,57 @@
+"""Whether every branch of a job only waits, so that it can be put to sleep.
+
+A branch is an asyncio task that the job's code has started, as `gather` does. One that waits for
+anything but the queue or another branch may be about to take a step.
+"""
+
+import asyncio
+import gc
+from collections.abc import Collection, Container
+from contextvars import Context, ContextVar
+from typing import Any
+
+from ..runtime.current import current_attempt
+
+# The name of the step that the calling code is in. What a step starts is no branch of the job.
+current_step: ContextVar[str | None] = ContextVar("step", default=None)
+
+Task = asyncio.Task[Any]
+
+# The coroutines in which one task waits for others.
+_JOINING = {
+    ("asyncio.taskgroups", "__aexit__"),
+    ("asyncio.taskgroups", "_aexit"),
+    ("asyncio.tasks", "_wait"),
+    ("asyncio.tasks", "wait_for"),
+    ("anyio._backends._asyncio", "__aexit__"),
+}
+
+
+def of_attempts(attempts: Collection[object]) -> dict[object, list[Task]]:
+    """The tasks of each of these attempts, its own among them."""
+    found: dict[object, list[Task]] = {attempt: [] for attempt in attempts}
+    for task in asyncio.all_tasks():
+        # Python 3.11 has no `Task.get_context`.
+        context = next((each for each in gc.get_referents(task) if type(each) is Context), None)
+        if context and context.get(current_attempt) in found and not context.get(current_step):
+            found[context[current_attempt]].append(task)
+    return found
+
+
+def awaited_by(task: Task) -> asyncio.Future[Any] | None:
+    """What a task waits for, or `None` if it is about to run."""
+    future: asyncio.Future[Any] | None = getattr(task, "_fut_waiter", None)
+    return None if future is None or future.done() else future
+
+
+def only_waits(task: Task, coroutine: Any, waits: Container[object]) -> bool:
+    """Whether a task, which runs `coroutine`, awaits one of `waits`, or other tasks."""
+    future = awaited_by(task)
+    if future is None or coroutine is None:
+        return False
+    if future in waits or isinstance(future, asyncio.Task) or hasattr(future, "_children"):
+        return True
+    while hasattr(getattr(coroutine, "cr_await", None), "cr_frame"):
+        coroutine = coroutine.cr_await
+    frame = getattr(coroutine, "cr_frame", None)
+    return frame is not None and (frame.f_globals.get("__name__"), frame.f_code.co_name) in _JOINING

@@ -1,0 +1,123 @@
+"""One attempt's view of what its job has recorded."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from json.encoder import encode_basestring_ascii as quoted
+
+from ..core.errors import Fail, InvalidType, InvalidValue
+from ..core.model import JobRow
+from ..core.options import expected
+from ..core.steps import MOST_STEPS, Kind, Status, StepRow
+from ..store.base import Store
+from ..store.operations import steps
+from ..store.operations.steps import Record
+from . import step_errors
+
+# Written as ASCII, a name must fit an entry of PostgreSQL's index.
+LONGEST_NAME = 200
+
+
+class ClaimLost(Exception):
+    """The job was taken from this attempt, which can therefore record nothing."""
+
+
+def stored_name(name: object, what: str) -> str:
+    """The name of a step or a signal as JSON."""
+    if not isinstance(name, str):
+        raise InvalidType(expected(f"the name of {what}", 'a string, such as "charge"', name))
+    if not 0 < len(name) <= LONGEST_NAME:
+        raise InvalidValue(expected(f"the name of {what}", f"1 to {LONGEST_NAME} characters", name))
+    return quoted(name)
+
+
+class Journal:
+    """The job's steps by their stored names, and which of them this run has reached.
+
+    The errors of steps are written only once the job goes on after them.
+    """
+
+    def __init__(self, store: Store, job: JobRow, on_progress: Callable[[], None]) -> None:
+        self._store = store
+        self._job = job
+        self._on_progress = on_progress
+        self._reached: set[str] = set()
+        self._waits: Counter[str] | None = None
+        self.steps: dict[str, StepRow] = {}
+        # A job that is claimed for the first time has recorded nothing.
+        self.is_loaded = job.claim == 1
+        self.unwritten: list[StepRow] = []
+        # The name of the step behind each error that this run has raised.
+        self._raised: dict[int, tuple[BaseException, str]] = {}
+
+    def load(self, recorded: list[StepRow]) -> None:
+        if not self.is_loaded:
+            self.steps, self.is_loaded = {step.name: step for step in recorded}, True
+
+    def reach(self, name: str) -> str:
+        """Use a step's name. Returns it as stored, and raises `Fail` if it was used before."""
+        stored = stored_name(name, "a step")
+        if stored in self._reached:
+            raise Fail(
+                f"the name {name!r} is used twice in one run of this job, and a step is known by "
+                f'its name. In a loop, put into it what differs, as in f"send-{{user}}".'
+            )
+        self._reached.add(stored)
+        return stored
+
+    def reach_wait(self, signal: str) -> str:
+        """The stored name of a wait, which is known by its first signal and by its number."""
+        self._waits = self._waits or Counter()
+        self._waits[signal] += 1
+        return f"[{signal},{self._waits[signal]}]"
+
+    def recorded(self, name: str, kind: Kind) -> StepRow | None:
+        """The step with this stored name. Raises `Fail` if there is no room for a new one."""
+        step = self.steps.get(name)
+        if step is None:
+            if len(self.steps) >= MOST_STEPS or len(self._reached) > MOST_STEPS:
+                raise Fail(
+                    f"a job records at most {MOST_STEPS:,} steps, so {name} was not begun. Give "
+                    "parts of the work to children with job.run or job.run_all, or have the job "
+                    "enqueue a new one to go on."
+                )
+        elif step.kind != kind:
+            raise Fail(
+                f"{step.label!r} was recorded by job.{step.kind}, but is now a job.{kind}. "
+                f"Give the new step another name, as in {step.label + '-2'!r}, and retry the job."
+            )
+        return step
+
+    async def write(self, step: StepRow) -> None:
+        size = len(step.result or "")
+        if not await self._store.gather(steps.record, Record(self._job.claim, step), size):
+            raise ClaimLost
+        self.stored(step)
+
+    def stored(self, step: StepRow) -> None:
+        """Take note of a step that has just been written."""
+        self.steps[step.name] = step
+        if step.status in (Status.DONE, Status.TIMED_OUT):
+            self._on_progress()
+
+    async def write_errors(self) -> None:
+        """The job goes on, so a replay must raise the errors that it has caught."""
+        while self.unwritten:
+            await self.write(step := self.unwritten[0])
+            if step in self.unwritten:
+                self.unwritten.remove(step)
+
+    def raised(self, error: BaseException, name: str) -> BaseException:
+        """Note that the step with this stored name raises `error`, which is returned."""
+        self._raised[id(error)] = error, name
+        return error
+
+    def step_behind(self, error: object) -> StepRow | None:
+        """The recorded step that raised this error."""
+        _, name = self._raised.get(id(error), (None, ""))
+        return self.steps.get(name)
+
+    def forget(self, error: BaseException) -> Awaitable[None] | None:
+        """An error leaves the job, so a retry must take the steps that raised it again."""
+        behind = map(self.step_behind, step_errors.leaves(error))
+        found = {step.name: step for step in behind if step and step.status != Status.WAITING}
+        return self._store.write(steps.forget, self._job, list(found.values())) if found else None

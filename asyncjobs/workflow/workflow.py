@@ -1,0 +1,265 @@
+"""Steps and waits: replaying what an earlier run recorded, and recording the rest."""
+
+import asyncio
+import inspect
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from ..core.errors import Fail, UsageError
+from ..core.model import SECOND, NewJob
+from ..core.steps import Kind, Status, StepRow
+from ..engine import secret_arguments
+from ..runtime.shielded import ShieldedTask
+from ..store.operations import steps, waits
+from ..store.operations.signals import SignalRow
+from ..store.operations.waits import Settled, Wait
+from . import step_errors, step_results
+from .branches import current_step
+from .journal import ClaimLost, stored_name
+from .run import BRANCH_PATIENCE, Attempt, Run
+from .waiting import OpenWait
+from .workflows import Workflows
+
+# A long replay lets pages have the event loop after so many steps.
+_REPLAYED_AT_A_TIME = 200
+
+
+class Workflow:
+    """The recorded operations of one attempt. `run` says whether they may go on."""
+
+    def __init__(self, workflows: Workflows, attempt: Attempt) -> None:
+        self._store = workflows.store
+        self._attempt = attempt
+        self._replayed = 0
+        self.run = Run(workflows, attempt)
+
+    async def step(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> Any:
+        run, clock = self.run, self._store.clock
+        key, recorded = await self.reach(name, Kind.STEP)
+        if recorded is not None and recorded.status == Status.DONE:
+            try:
+                return step_results.restored(name, function, recorded.result)
+            except Fail as fault:
+                run.fail(fault)
+        job, task = self._attempt.row.id, run.begin()
+        cancellations = task.cancelling()
+        try:
+            if run.journal.unwritten:
+                await self._go_on()
+            began = clock()
+            try:
+                value = await self._call(name, function, args, kwargs)
+            except Exception as error:
+                self.note_error(StepRow(job, key, Kind.STEP, Status.FAILED, began), error)
+                raise
+            except asyncio.CancelledError:
+                self._note_cancelled(StepRow(job, key, Kind.STEP, Status.CANCELLED, began))
+                raise
+            try:
+                text, value = step_results.stored(name, function, value)
+            except Fail as fault:
+                run.fail(fault)
+            step = StepRow(job, key, Kind.STEP, Status.DONE, began, clock(), text)
+            try:
+                await run.vital(run.journal.write(step))
+                # A thread finishes its work although it is cancelled.
+                if task.cancelling() > cancellations:
+                    raise asyncio.CancelledError
+            except asyncio.CancelledError:
+                run.has_abandoned_write = True
+                self._note_cancelled(step)
+                raise
+        finally:
+            run.end(task)
+        return value
+
+    async def reach(self, name: str, kind: Kind) -> tuple[str, StepRow | None]:
+        """Use a name. Returns it as stored, and its record. A recorded error is raised again.
+
+        For a `wait_for`, the name is that of its first signal, as stored.
+        """
+        run = self.run
+        if not run.is_ready:
+            await run.make_ready()
+        if kind is not Kind.STEP and (outer := current_step.get()) is not None:
+            run.fail(
+                Fail(
+                    f"job.{kind} is called inside the step {outer!r}, which would hold its slot "
+                    "for the whole wait. Call that function directly instead of through job.step."
+                )
+            )
+        try:
+            key = (run.journal.reach_wait if kind is Kind.WAIT_FOR else run.journal.reach)(name)
+            step = run.journal.recorded(key, kind)
+            if step is None:
+                return key, None
+            if step.status == Status.FAILED:
+                error = run.journal.raised(step_errors.rebuilt(step.label, step.result or ""), key)
+        except Fail as fault:
+            run.fail(fault)
+        if step.status == Status.FAILED:
+            raise error
+        if step.status == Status.CANCELLED:
+            return key, await self._await_cancellation(step)
+        self._replayed += 1
+        if not self._replayed % _REPLAYED_AT_A_TIME:
+            await asyncio.sleep(0)
+        return key, step
+
+    def new_wait(self, key: str, kind: Kind, due_at: int | None = None) -> StepRow:
+        job, now = self._attempt.row.id, self._store.clock()
+        return StepRow(job, key, kind, Status.WAITING, now, due_at=due_at)
+
+    async def wait(
+        self,
+        step: StepRow,
+        *,
+        signals: Sequence[str] = (),
+        delay: int | None = None,
+        children: Sequence[NewJob] = (),
+        deadline: int | None = None,
+    ) -> Settled:
+        """Wait for a recorded step, or for one from `new_wait`, with its `delay` or `children`."""
+        run, claim = self.run, self._attempt.row.claim
+        if step.status != Status.WAITING:
+            return Settled(step)
+        wait = Wait(claim, step, signals, step.name not in run.journal.steps, delay, children)
+        is_news = True
+        try:
+            while True:
+                settled = await self._settle(wait, is_news)
+                if settled.step.status != Status.WAITING or settled.has_failed:
+                    return settled
+                wait = Wait(claim, settled.step, signals)
+                look_again: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+                run.waiting.waits[look_again] = OpenWait(settled.step, signals, deadline)
+                run.note_waits(is_news=is_news)
+                try:
+                    await look_again
+                finally:
+                    del run.waiting.waits[look_again]
+                is_news = False
+                await run.make_ready()
+        except asyncio.CancelledError:
+            if stored := run.journal.steps.get(step.name):
+                self._note_cancelled(stored)
+            raise
+
+    async def once(self, name: str, connection: object) -> bool:
+        run, job, now = self.run, self._attempt.row, self._store.clock()
+        key = f'[{stored_name(name, "job.once")},"once"]'
+        await run.make_ready()
+        try:
+            run.journal.recorded(key, Kind.ONCE)
+        except Fail as fault:
+            run.fail(fault)
+        step = StepRow(job.id, key, Kind.ONCE, Status.DONE, now, now)
+        # The app's transaction may hold the write lock, so the errors that were caught go into it.
+        work = partial(steps.record_once, job=job, step=step, earlier=[*run.journal.unwritten])
+        is_new = await self._store.write_on(connection, work)
+        if is_new is None:
+            raise UsageError(f"job {job.id} is no longer this attempt's, so nothing was recorded")
+        run.journal.steps[key] = step
+        return is_new
+
+    def note_error(self, step: StepRow, error: BaseException) -> BaseException:
+        """A step raises `error`, which is returned. It is recorded if the job goes on."""
+        summary = f"{type(error).__name__}: {error}".removesuffix(": ")
+        if secret := self._attempt.definition.signature.secret:
+            [summary] = secret_arguments.scrubbed([summary], self._attempt.row.arguments, secret)
+        text, now = step_errors.stored(error, summary), self._store.clock()
+        self.run.journal.unwritten.append(
+            step._replace(status=Status.FAILED, finished_at=now, result=text)
+        )
+        return self.run.journal.raised(error, step.name)
+
+    async def _call(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> Any:
+        outer = current_step.set(name)
+        try:
+            if inspect.iscoroutinefunction(function):
+                return await function(*args, **kwargs)
+            value = await self._attempt.in_thread(partial(function, *args, **kwargs))
+            # A lambda or a decorator around an `async def` has only made the coroutine so far.
+            return await value if inspect.isawaitable(value) else value
+        finally:
+            # A coroutine that is never finished is closed in another context.
+            with suppress(ValueError):
+                current_step.reset(outer)
+
+    async def _go_on(self) -> None:
+        await self.run.vital(self.run.journal.write_errors())
+        await self.run.make_ready()
+
+    async def _settle(self, wait: Wait, is_news: bool) -> Settled:
+        """Ask the store about a wait. A cancellation waits too, as the answer may be a signal."""
+        run = self.run
+
+        async def ask() -> Settled:
+            size = sum(len(child.arguments) + 200 for child in wait.children)
+            settled = await self._store.gather(waits.settle, wait, size)
+            if settled is None:
+                raise ClaimLost
+            run.journal.stored(settled.step)
+            return settled
+
+        task, asking = run.begin(), None
+        try:
+            if run.journal.unwritten and is_news:
+                await self._go_on()
+            asking = ShieldedTask(ask())
+            settled = await run.vital(asking.outcome())
+            is_news |= settled.step.status != Status.WAITING or settled.has_failed
+            return settled
+        except asyncio.CancelledError:
+            if asking and not self._attempt.is_stopping and not asking.exception():
+                await self._return_signal(wait, asking.result().step)
+            raise
+        finally:
+            run.end(task, is_news=is_news)
+
+    async def _return_signal(self, wait: Wait, step: StepRow) -> None:
+        if step.kind == Kind.WAIT_FOR and step.status == Status.DONE:
+            name, payload = map(json.dumps, json.loads(step.result or ""))
+            signal = SignalRow(step.job, name, payload, sent_at=step.started_at)
+            step = step.reopened()
+            writing = self._store.write(waits.return_signal, steps.Record(wait.claim, step), signal)
+            await ShieldedTask(self.run.vital(writing)).outcome()
+            self.run.journal.stored(step)
+
+    def _note_cancelled(self, step: StepRow) -> None:
+        """The job's own code has cancelled a step, as a timeout or a lost race does."""
+        if not self._attempt.is_stopping:
+            cancelled = step._replace(
+                status=Status.CANCELLED, finished_at=self._store.clock(), result=None
+            )
+            self.run.journal.unwritten.append(cancelled)
+
+    async def _await_cancellation(self, step: StepRow) -> StepRow:
+        """Replay a cancelled step by taking as long. If nothing cancels it now, it goes on."""
+        took = ((step.finished_at or 0) - step.started_at) / SECOND
+        task = self.run.begin()
+        try:
+            await asyncio.sleep(
+                1 + (took if step.kind == Kind.STEP else min(took, BRANCH_PATIENCE))
+            )
+        finally:
+            self.run.end(task)
+        await self.run.make_ready()
+        if step.kind == Kind.STEP and self._attempt.row.max_attempts == 1:
+            self.run.fail(Fail(f"step {step.label!r} is not begun again, because max_attempts=1"))
+        return step.reopened()
