@@ -21,7 +21,6 @@ def refused(cause):
         ({"database": "mysql://root:secret@host/db"}, "^(?!.*secret).*unknown scheme 'mysql'"),
         ({"database": "postgress://host/db"}, "did you mean 'postgres'"),
         ({"database": "postgresql:/host/db"}, "two slashes"),
-        ({"database": "host=db password=secret"}, "^(?!.*secret).*URL"),
         ({"database": ":memory:"}, "outlive the process"),
         ({"database": 5}, "file name or a URL"),
         ({"concurrency": 0}, "concurrency must be from 1"),

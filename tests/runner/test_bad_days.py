@@ -240,7 +240,7 @@ async def test_a_step_of_the_wall_clock_neither_steals_nor_strands_jobs(
     ("module", "name", "activity"),
     [
         (stuck, "census", "the sweep for stuck jobs"),
-        (bulk, "prune", "pruning old jobs"),
+        (bulk.Pruner, "prune", "pruning old jobs"),
         (Scheduler, "_plan", "enqueueing scheduled jobs"),
     ],
 )

@@ -12,7 +12,7 @@ from .choice import Choice, Demand
 from .limits import TaskLimits
 from .turns import Turns
 
-_NOT_HELD = " AND NOT (+job.id IN :held OR coalesce(job.parent, 0) IN :held)"
+_NOT_HELD = " AND +job.id NOT IN :held AND coalesce(job.parent, 0) NOT IN :held"
 # A job may have been stored this long after the transaction that sees it began.
 _OVERLAP = 10 * SECOND
 # How long to leave a group to the runner that is claiming from it.

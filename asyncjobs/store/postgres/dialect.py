@@ -19,7 +19,7 @@ _LIMIT_SILENCE = (
     f"set_config('idle_in_transaction_session_timeout', '{round(0.8 * PATIENCE * 1000)}', true)"
 )
 
-_PARAMETER = re.compile(r"(\bIN )?(?<!:):(\w+)")
+_PARAMETER = re.compile(r"(\b(?:NOT )?IN )?(?<!:):(\w+)")
 _IN_QUERY = re.compile(r"(?<!NOT)(?<!\)) IN \((?=\s*SELECT)")
 _CHANGES_QUEUE = re.compile(r"\s*(INSERT INTO|UPDATE|DELETE FROM) asyncjobs_(jobs|tasks)\b")
 _CASTS = {int: "::bigint", str: "::text", list: "::bigint[]", type(None): ""}
@@ -179,6 +179,9 @@ def _expand(sql: str, shapes: tuple[tuple[str, _Shape], ...], returns_ids: bool)
         if isinstance(shape, tuple):
             return f"(SELECT {', '.join(cell(name, *column) for column in shape)})"
         value = bound(name) + _CASTS.get(shape, "")
+        if match[1] == "NOT IN ":
+            # A subquery is hashed once. An array would be searched from its start for each row.
+            return f"NOT IN (SELECT unnest({value}))"
         return f"= ANY({value})" if match[1] else value
 
     expanded = _PARAMETER.sub(expansion, _with_subqueries_run_first(sql))
