@@ -167,7 +167,8 @@ async def test_a_child_that_spins_is_killed_with_what_it_started(sqlite_file, tm
 async def test_a_child_knows_its_job_and_saves_checkpoints_where_its_runner_does(postgres_url):
     jobs = asyncjobs.JobQueue("unused.db")
     resume = in_process(jobs, crunching.resume, backoff=0, max_attempts=2, secret="password")
-    async with asyncjobs.testing.isolated(jobs, postgres_url) as isolated:
+    # The server asks for no password, so the job checks that it has one to give.
+    async with asyncjobs.testing.isolated(jobs, f"{postgres_url}?password=unasked") as isolated:
         job = await resume.enqueue("sesame")
         await isolated.run(raise_errors=False)
         *seen, arguments = await job.result(0)

@@ -66,4 +66,5 @@ def resume(password):
     if job.checkpoint is None:
         anyio.from_thread.run(job.save_checkpoint, "half")
         raise OSError
+    assert "password=unasked" in job._session.database
     return job.task, job.attempt, job.checkpoint, job.stopping, job.app, password, job.arguments
