@@ -245,6 +245,8 @@ class Threads:
 
     def _end(self, call: Call) -> None:
         call.has_ended = True
+        # The context leads back to the attempt, and collecting such cycles would pause the app.
+        del call.context, call.function
         self._unended -= 1
         if not call.woken.done():
             call.woken.set_result(None)

@@ -1,5 +1,6 @@
 import asyncio
 import functools
+import gc
 import subprocess
 import threading
 import time
@@ -280,3 +281,16 @@ thread = asyncio.new_event_loop().run_until_complete(main())
 threading.Thread(target=wait_as_the_exit_would, args=[thread]).start()
 """
     assert spawn("-c", program, stderr=subprocess.DEVNULL).wait(30) == 0
+
+
+@on_sqlite
+async def test_jobs_in_threads_leave_nothing_for_the_garbage_collector(jobs):
+    work = jobs.task(name="work")(lambda: None)
+    await work.enqueue_many([{}] * 50)
+    gc.disable()
+    try:
+        await jobs.run()
+        left = [each for each in gc.get_objects() if type(each) is attempt.Attempt]
+    finally:
+        gc.enable()
+    assert sum(each.definition is work.definition for each in left) < 10
