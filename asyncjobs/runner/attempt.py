@@ -307,7 +307,8 @@ class Attempt:
             self._end(Outcome(self.row, Ending.UNSTARTED))
 
     def _end(self, outcome: Outcome) -> None:
-        self._task = None
+        # The job leads back here, and collecting such cycles would pause the app.
+        self._task = self._job = None
         if self._workflow is not None:
             self._workflow.run.release()
         self.outcome = outcome

@@ -285,7 +285,7 @@ threading.Thread(target=wait_as_the_exit_would, args=[thread]).start()
 
 @on_sqlite
 async def test_jobs_in_threads_leave_nothing_for_the_garbage_collector(jobs):
-    work = jobs.task(name="work")(lambda: None)
+    work = jobs.task(name="work")(lambda: asyncjobs.current_job().id)
     await work.enqueue_many([{}] * 50)
     gc.disable()
     try:
