@@ -22,15 +22,17 @@ class GroupInfo:
 
 
 async def by_backlog(store: Store, task: int, limit: int) -> list[GroupInfo]:
-    found, now = await store.read(groups.backlogs, task), store.clock()
-    return [
-        GroupInfo(
-            json.loads(group.group_key),
-            queued,
-            delayed,
-            running,
-            paused=bool(group.paused),
-            snoozed_until=to_datetime(group.snoozed_until) if group.snoozed_until > now else None,
-        )
-        for group, queued, delayed, running in found[:limit]
-    ]
+    found = await store.read(groups.backlogs, [task], limit)
+    return [info(each, store.clock()) for each in found]
+
+
+def info(backlog: groups.Backlog, now: int) -> GroupInfo:
+    group, queued, delayed, running = backlog
+    return GroupInfo(
+        json.loads(group.group_key),
+        queued,
+        delayed,
+        running,
+        paused=bool(group.paused),
+        snoozed_until=to_datetime(group.snoozed_until) if group.snoozed_until > now else None,
+    )

@@ -41,14 +41,19 @@ _OF_JSON = {
 _COLLECTIONS = {list: list, tuple: tuple, set: set, frozenset: frozenset, abc.Sequence: list}
 
 
-def json_object(name: str, text: str | bytes) -> dict[str, Any]:
-    """A JSON object in which no key comes twice. Raises `InvalidValue` or `InvalidType`."""
+def json_value(name: str, text: str | bytes) -> Any:
+    """JSON in which no key comes twice. Raises `InvalidValue`."""
     try:
-        value = json.loads(text, object_pairs_hook=lambda pairs: _once_each(name, pairs))
+        return json.loads(text, object_pairs_hook=lambda pairs: _once_each(name, pairs))
     except InvalidValue:
         raise
     except (ValueError, RecursionError) as error:
         raise InvalidValue(f"{name} must be valid JSON: {error}") from None
+
+
+def json_object(name: str, text: str | bytes) -> dict[str, Any]:
+    """The same, if it is an object. Raises `InvalidValue` or `InvalidType`."""
+    value = json_value(name, text)
     if not isinstance(value, dict):
         raise InvalidType(expected(name, 'a JSON object such as {"name": "value"}', value))
     return value

@@ -1,6 +1,5 @@
 """The groups table: pauses, snoozes and rate limits. And counting the jobs of groups."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ _SAVE = f"""INSERT INTO asyncjobs_groups ({_COLUMNS}) SELECT {_COLUMNS} FROM :gr
 WHERE true ON CONFLICT (task, group_key) DO UPDATE
 SET {", ".join(f"{name} = excluded.{name}" for name in GroupRow._fields[2:])}"""
 _OF_LINES = """SELECT {} FROM :lines AS line CROSS JOIN asyncjobs_groups AS stored
-WHERE stored.task = line.task AND stored.group_key = line.group_key FOR UPDATE OF stored""".format(
+WHERE stored.task = line.task AND stored.group_key = line.group_key""".format(
     ", ".join(f"stored.{name}" for name in GroupRow._fields)
 )
 
@@ -32,8 +31,7 @@ class Backlog(NamedTuple):
 
 def lock(wanted: Collection[Line]) -> Operation[dict[Line, GroupRow]]:
     """Those of these groups that are stored. Whoever opens one waits for this transaction."""
-    found = yield Query(_OF_LINES, lines=lines.as_groups(sorted(wanted)))
-    return {(group.task, group.group_key): group for group in map(GroupRow._make, found)}
+    return _stored(wanted, "FOR UPDATE OF stored")
 
 
 def save(groups: Collection[GroupRow]) -> Operation[None]:
@@ -78,33 +76,45 @@ def wake(tx: Transaction) -> Operation[int]:
     return len(found)
 
 
-def backlogs(tx: Transaction, task: int) -> Operation[list[Backlog]]:
-    """A task's groups that have unfinished jobs or are held back, longest backlog first."""
+def backlogs(
+    tx: Transaction, tasks: list[int], limit: int, group_key: str | None = None
+) -> Operation[list[Backlog]]:
+    """The groups that have unfinished jobs or are held back, longest backlog first."""
+    wanted = "task IN :tasks" + ("" if group_key is None else " AND group_key = :group_key")
     counted = yield Query(
-        f"""SELECT group_key, state, count(*),
-            count(CASE WHEN state = {DELAYED} AND run_at <= :now THEN 1 END)
-        FROM asyncjobs_jobs WHERE task = :task AND {UNBLOCKED_IN_GROUP} GROUP BY 1, 2
-        UNION ALL SELECT group_key, {QUEUED}, count(*), 0 FROM asyncjobs_jobs
-        WHERE {BEHIND_GROUP} AND task = :task GROUP BY 1
-        UNION ALL SELECT group_key, {QUEUED}, count(*), 0 FROM asyncjobs_jobs
-        WHERE {BEHIND_KEY} AND task = :task AND group_key || '' IS NOT NULL GROUP BY 1""",
-        task=task,
+        f"""SELECT task, group_key, CAST(sum(queued) AS BIGINT), CAST(sum(delayed) AS BIGINT),
+            CAST(sum(running) AS BIGINT)
+        FROM (
+            SELECT task, group_key,
+                count(CASE WHEN state = {QUEUED} OR (state = {DELAYED} AND run_at <= :now)
+                    THEN 1 END) AS queued,
+                count(CASE WHEN state = {DELAYED} AND run_at > :now THEN 1 END) AS delayed,
+                count(CASE WHEN state = {RUNNING} THEN 1 END) AS running
+            FROM asyncjobs_jobs WHERE {wanted} AND {UNBLOCKED_IN_GROUP} GROUP BY 1, 2
+            UNION ALL SELECT task, group_key, count(*), 0, 0 FROM asyncjobs_jobs
+            WHERE {BEHIND_GROUP} AND {wanted} GROUP BY 1, 2
+            UNION ALL SELECT task, group_key, count(*), 0, 0 FROM asyncjobs_jobs
+            WHERE {BEHIND_KEY} AND {wanted} AND group_key || '' IS NOT NULL GROUP BY 1, 2
+            UNION ALL SELECT task, group_key, 0, 0, 0 FROM asyncjobs_groups
+            WHERE {wanted} AND (paused = 1 OR snoozed_until > :now)
+        ) AS counted
+        GROUP BY 1, 2 ORDER BY sum(queued) + sum(delayed) DESC, 1, 2 LIMIT :limit""",
+        tasks=tasks,
+        group_key=group_key,
+        limit=limit,
         now=tx.now,
     )
-    jobs: Counter[tuple[str, int]] = Counter()
-    for group_key, state, count, due in counted:
-        jobs[group_key, state] += count - due
-        jobs[group_key, QUEUED] += due
-    stored = yield Query(f"SELECT {_COLUMNS} FROM asyncjobs_groups WHERE task = :task", task=task)
-    groups = {group_key: GroupRow(task, group_key) for group_key, _ in jobs}
-    for group in map(GroupRow._make, stored):
-        if group.group_key in groups or not group.allows(None, tx.now, 1):
-            groups[group.group_key] = group
-    found = [
-        Backlog(group, jobs[key, QUEUED], jobs[key, DELAYED], jobs[key, RUNNING])
-        for key, group in groups.items()
+    listed = [(task, key) for task, key, *_ in counted]
+    stored = (yield from _stored(listed)) if listed else {}
+    return [
+        Backlog(stored.get((task, key), GroupRow(task, key)), *counts)
+        for task, key, *counts in counted
     ]
-    return sorted(found, key=lambda each: (-each.queued - each.delayed, each.group.group_key))
+
+
+def _stored(wanted: Collection[Line], locking: str = "") -> Operation[dict[Line, GroupRow]]:
+    found = yield Query(f"{_OF_LINES} {locking}", lines=lines.as_groups(sorted(wanted)))
+    return {(group.task, group.group_key): group for group in map(GroupRow._make, found)}
 
 
 def _lock_or_add(wanted: Collection[Line]) -> Operation[dict[Line, GroupRow]]:

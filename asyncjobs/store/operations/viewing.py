@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from ...core.model import DELAYED, QUEUED, STATES
+from ...core.model import DELAYED, LARGEST_ID, QUEUED, STATES
 from ...core.schedule import ScheduleRow
+from ...core.steps import Kind, Status, StepRow
 from ..sql import Operation, Query, Transaction
 from . import schedules
 
@@ -20,17 +21,73 @@ def moment(tx: Transaction) -> Operation[Moment]:
     return Moment(tx.now, last_id or 0)
 
 
-def children_by_state(tx: Transaction, parent: int) -> Operation[dict[str, int]]:
+def children_by_state(
+    tx: Transaction, parent: int, first: int = 0, last: int = LARGEST_ID
+) -> Operation[dict[str, int]]:
+    """How many of a job's children are in each state, or of those in a range of ids."""
     found = yield Query(
         f"""SELECT CASE WHEN state = {DELAYED} AND run_at <= :now THEN {QUEUED} ELSE state END,
-        count(*) FROM asyncjobs_jobs WHERE parent = :parent GROUP BY 1""",
+        count(*) FROM asyncjobs_jobs WHERE parent = :parent AND +id BETWEEN :first AND :last
+        GROUP BY 1""",
         parent=parent,
+        first=first,
+        last=last,
         now=tx.now,
     )
     counts = dict.fromkeys(STATES, 0)
     for state, number in found:
         counts[STATES[state]] += number
     return counts
+
+
+class StepPage(NamedTuple):
+    """Some of a job's steps, with the children of each `run_all` by its stored name."""
+
+    steps: list[StepRow]
+    children: dict[str, dict[str, int]]
+    offset: int
+    total: int
+
+
+def step_page(
+    tx: Transaction, job: int, offset: int | None, limit: int, longest: int
+) -> Operation[StepPage]:
+    """Steps in the order of beginning, by default the latest. Results are cut at `longest`."""
+    [[total]] = yield Query("SELECT count(*) FROM asyncjobs_steps WHERE job = :job", job=job)
+    if offset is None or offset >= total:
+        offset = max(total - limit, 0)
+    result = (
+        f"CASE WHEN status = '{Status.FAILED}' THEN result ELSE substr(result, 1, {longest}) END"
+    )
+    columns = ", ".join(result if name == "result" else name for name in StepRow._fields)
+    found = yield Query(
+        f"""SELECT {columns} FROM asyncjobs_steps WHERE job = :job AND name IN (
+            SELECT name FROM asyncjobs_steps WHERE job = :job
+            ORDER BY started_at, name LIMIT :limit OFFSET :offset
+        )""",
+        job=job,
+        limit=limit,
+        offset=offset,
+    )
+    steps = sorted(map(StepRow._make, found), key=lambda step: (step.started_at, step.name))
+    children = {}
+    for step in steps:
+        if step.kind == Kind.RUN_ALL and step.first_child and step.last_child:
+            children[step.name] = yield from children_by_state(
+                tx, job, step.first_child, step.last_child
+            )
+    return StepPage(steps, children, offset, total)
+
+
+def unreceived_signals(tx: Transaction, job: int, limit: int) -> Operation[list[tuple[str, int]]]:
+    """The stored names of the signals that a job has yet to receive, and how many have each."""
+    found: list[tuple[str, int]] = yield Query(
+        "SELECT name, count(*) FROM asyncjobs_signals WHERE job = :job "
+        "GROUP BY name ORDER BY min(number) LIMIT :limit",
+        job=job,
+        limit=limit,
+    )
+    return found
 
 
 def schedule_page(

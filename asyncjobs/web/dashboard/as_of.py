@@ -4,7 +4,7 @@ import re
 
 from ...core import history, options
 from ...core.errors import InvalidValue
-from ...core.model import DONE, QUEUED, JobRow, from_datetime
+from ...core.model import DONE, STATES, JobRow, from_datetime
 from ...engine.session import Session
 from ...store.operations import viewing
 from ...store.operations.viewing import Moment
@@ -30,7 +30,10 @@ def is_unchanged(job: JobRow, since: Moment) -> bool:
     if job.state >= DONE:
         times = [job.finished_at]
     else:
-        times = [job.started_at, job.run_at if job.state == QUEUED else None]
+        times = [
+            job.started_at,
+            (job.due_at or job.run_at) if STATES[job.state] == "queued" else None,
+        ]
         if job.history:
             times.append(from_datetime(history.events(job)[-1].at))
     return job.id <= since.last_id and all((time or 0) <= since.time for time in times)

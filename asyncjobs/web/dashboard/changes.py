@@ -17,6 +17,8 @@ _USING = {
     "delay": Parameters.seconds,
     "priority": Parameters.signed_number,
     "unique_key": Parameters.key,
+    "idempotency_key": Parameters.key,
+    "group": Parameters.key,
 }
 RUN_PARAMETERS = ("arguments", *_USING)
 REENABLE_PARAMETERS = ("actions", "dry_run", "only_jobs", "only_tasks", "as_of")
@@ -53,8 +55,8 @@ async def reenable(queue: JobQueue, given: Parameters) -> Reply:
 
 
 async def disable(queue: JobQueue, given: Parameters, task: str) -> Reply:
-    return json_reply({"changed": await queue.disable(task)})
+    return json_reply({"changed": await queue.disable(task, group=given.text("group"))})
 
 
 async def enable(queue: JobQueue, given: Parameters, task: str) -> Reply:
-    return json_reply({"changed": await queue.enable(task)})
+    return json_reply({"changed": await queue.enable(task, group=given.text("group"))})

@@ -7,11 +7,15 @@ from ...core.model import JobFilter
 from ...engine.session import Session
 from .parameters import Parameters
 
-NAMES = ("ids", "task", "state", "parent")
+NAMES = ("ids", "task", "state", "group", "parent")
 
 
 async def read(session: Session, given: Parameters) -> JobFilter:
     wanted = await selection.job_filter(
-        session.catalog, given.numbers("ids"), given.text("task"), given.listed("state")
+        session.catalog,
+        given.numbers("ids"),
+        given.text("task"),
+        given.listed("state"),
+        group=given.text("group"),
     )
     return replace(wanted, parent=given.number("parent"))

@@ -1,13 +1,14 @@
 """Jobs as JSON: a page of them, or one in full."""
 
+import json
 from collections.abc import Mapping, Sequence
 
 from ...api.as_json import job_details, job_summary
 from ...api.job import Job, find
 from ...api.queue import JobQueue
-from ...core import options
+from ...core import options, transitions
 from ...core.errors import JobNotFound
-from ...core.model import ITS_CANCELLATION, ITS_CHILDREN, RUNNING, STATES
+from ...core.model import ITS_CANCELLATION, RUNNING, STATES, JobFilter, to_datetime
 from ...engine.catalog import Catalog
 from ...engine.session import Session
 from ...store.operations import stuck, viewing
@@ -17,6 +18,7 @@ from .parameters import Parameters, whole_number
 from .replies import json_reply
 
 PARAMETERS = (*filters.NAMES, *paging.PARAMETERS, "order")
+_MOST_SIGNAL_NAMES = 20
 
 
 async def many(queue: JobQueue, given: Parameters) -> Reply:
@@ -45,17 +47,29 @@ async def many(queue: JobQueue, given: Parameters) -> Reply:
 
 
 async def one(queue: JobQueue, given: Parameters, job_id: str) -> Reply:
-    job = await queue.get(whole_number("a job's id", job_id))
-    if job is None:
-        raise JobNotFound(
-            f"there is no job {job_id}: it was purged, is older than keep_done, or never existed"
-        )
+    job = await existing(queue, job_id, brief=False)
     session = await queue.engine.opened()
     await session.catalog.load()
-    answer = _full(session.catalog, job, await _stuck(session, [job]))
-    if job.row.children:
-        answer["children_by_state"] = await session.store.read(viewing.children_by_state, job.id)
-    return json_reply(answer | {"as_of": await as_of.now(session)})
+    read = session.store.read
+    unreceived = await read(viewing.unreceived_signals, job.id, _MOST_SIGNAL_NAMES)
+    return json_reply(
+        _full(session.catalog, job, await _stuck(session, [job]))
+        | {
+            "children_by_state": await read(viewing.children_by_state, job.id),
+            "unreceived": {json.loads(name): count for name, count in unreceived},
+            "as_of": await as_of.now(session),
+        }
+    )
+
+
+async def existing(queue: JobQueue, job_id: str, *, brief: bool) -> Job[object]:
+    """The job that a path names. Raises `JobNotFound`."""
+    wanted = JobFilter((whole_number("a job's id", job_id),))
+    for job in await find(await queue.engine.opened(), wanted, 1, brief=brief):
+        return job
+    raise JobNotFound(
+        f"there is no job {job_id}: it was purged, is older than keep_done, or never existed"
+    )
 
 
 async def _stuck(session: Session, jobs: Sequence[Job[object]]) -> dict[int, str]:
@@ -74,7 +88,10 @@ def _more_facts(job: Job[object], causes: Mapping[int, str]) -> dict[str, object
         "children": row.children,
         "stuck": causes.get(job.id) if row.state == RUNNING else None,
         "stopping": row.awaits == ITS_CANCELLATION,
-        "waiting_for": "its children" if row.awaits == ITS_CHILDREN else None,
+        "waiting_for": job.waiting_for,
+        "group": job.group,
+        "progress_message": job.progress_message,
+        "finished_at": row.finished_at and to_datetime(row.finished_at),
     }
 
 
@@ -89,7 +106,7 @@ def _brief(catalog: Catalog, job: Job[object], causes: Mapping[int, str]) -> dic
 
 
 def _full(catalog: Catalog, job: Job[object], causes: Mapping[int, str]) -> dict[str, object]:
-    row = job.row
+    row, waits = job.row, transitions.waits_of(job.row)
     return {
         **job_details(job),
         **_more_facts(job, causes),
@@ -97,4 +114,5 @@ def _full(catalog: Catalog, job: Job[object], causes: Mapping[int, str]) -> dict
         "result": texts.whole(row.result),
         "checkpoint": texts.whole(row.checkpoint),
         "successor": row.successor,
+        "signals": list(map(json.loads, waits.signals if waits else ())),
     }

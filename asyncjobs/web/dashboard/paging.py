@@ -14,9 +14,9 @@ USUAL_PAGE = 25
 LARGEST_PAGE = 100
 
 
-def limit_of(given: Parameters) -> int:
+def limit_of(given: Parameters, usual: int = USUAL_PAGE) -> int:
     asked = given.number("limit")
-    return USUAL_PAGE if asked is None else options.integer("limit", asked, most=LARGEST_PAGE)
+    return usual if asked is None else options.integer("limit", asked, most=LARGEST_PAGE)
 
 
 async def page(

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any, Self
 from urllib.parse import parse_qsl
 
-from ...codec.conversion import json_object
+from ...codec.conversion import json_object, json_value
 from ...codec.durations import duration
 from ...core import options
 from ...core.errors import InvalidType, InvalidValue
@@ -20,6 +20,7 @@ class Parameters:
 
     def __init__(self) -> None:
         self._values: dict[str, list[Any]] = {}
+        self._json_body: dict[str, Any] = {}
 
     @classmethod
     def of(cls, request: Request) -> Self:
@@ -104,6 +105,13 @@ class Parameters:
             case _:
                 raise InvalidType(f"{name} must be one JSON object")
 
+    def any_json(self, name: str) -> Any:
+        """Any value of a JSON body, or JSON text from a query or a form. Without one, `None`."""
+        if name in self._json_body:
+            return self._json_body[name]
+        text = self.text(name)
+        return None if text is None else json_value(name, text)
+
     def _add(self, name: str, values: list[Any]) -> None:
         # Lists may be written as PHP does: `actions[]` or `actions[0]`.
         self._values.setdefault(re.sub(r"\[\d*\]$", "", name), []).extend(values)
@@ -114,7 +122,8 @@ class Parameters:
         if body.startswith(("{", "[")) or (
             body and "json" in request.headers.get("content-type", "")
         ):
-            for name, value in json_object("the body", body).items():
+            self._json_body = json_object("the body", body)
+            for name, value in self._json_body.items():
                 if value is not None:
                     self._add(name, value if isinstance(value, list) else [value])
         else:

@@ -11,7 +11,7 @@ from ...core.errors import Error, JobNotFound, StoreError, TaskNotFound, UsageEr
 from ...store.schema import migrations
 from ..internal import signing
 from ..messages import NOT_FOUND, Reply, Request, text_reply
-from . import bulk, changes, files, jobs, schedules, tasks, urls
+from . import bulk, changes, files, groups, jobs, schedules, tasks, urls, workflows
 from .changes import REENABLE_PARAMETERS, RUN_PARAMETERS
 from .health import Health
 from .overview import Overview
@@ -62,10 +62,13 @@ def _routes(health: Health, overview: Overview) -> tuple[_Route, ...]:
         _Route(_WRITES, "/api/jobs/retry", bulk.retry, bulk.PARAMETERS),
         _Route(_WRITES, "/api/jobs/cancel", bulk.cancel, bulk.PARAMETERS),
         _Route(_READS, "/api/jobs/([^/]+)", jobs.one),
+        _Route(_READS, "/api/jobs/([^/]+)/steps", workflows.steps, workflows.STEPS_PARAMETERS),
+        _Route(_WRITES, "/api/jobs/([^/]+)/signal", workflows.signal, workflows.SIGNAL_PARAMETERS),
+        _Route(_READS, "/api/groups", groups.longest, groups.PARAMETERS),
         _Route(_READS, "/api/schedules", schedules.page, schedules.PARAMETERS),
         _Route(_READS, "/api/tasks/([^/]+)/parameters", tasks.parameters),
-        _Route(_WRITES, "/api/tasks/([^/]+)/disable", changes.disable),
-        _Route(_WRITES, "/api/tasks/([^/]+)/enable", changes.enable),
+        _Route(_WRITES, "/api/tasks/([^/]+)/disable", changes.disable, ("group",)),
+        _Route(_WRITES, "/api/tasks/([^/]+)/enable", changes.enable, ("group",)),
         _Route(_WRITES, "/tasks/([^/]+)/run", changes.run, RUN_PARAMETERS, for_cron=True),
         _Route(_WRITES, "/reenable", changes.reenable, REENABLE_PARAMETERS, for_cron=True),
     )

@@ -12,8 +12,8 @@ from playwright.async_api import expect
 import asyncjobs
 from tests.support.admin import TOKEN, operating
 from tests.support.hosts import serve_aiohttp
-from tests.support.queues import reaches, total
-from tests.web.browser.using import LOGIN, MARKUP, click, follow, mail, visit
+from tests.support.queues import eventually, reaches, total
+from tests.web.browser.using import LOGIN, MARKUP, click, come_back, follow, mail, visit
 
 pytestmark = pytest.mark.asyncio(loop_scope="package")
 
@@ -142,20 +142,71 @@ async def test_jobs_are_filtered_paged_and_cancelled_in_bulk(page, queue):
         await expect(page.get_by_text("There is no job 99")).to_be_visible()
 
 
+async def test_a_workflow_and_groups_are_operated_on_postgresql_under_asgi(page, postgres_url):
+    queue = asyncjobs.JobQueue(postgres_url)
+    child, send = queue.task(mail), queue.task(mail, name="send", group_by="to", manual=True)
+
+    @queue.task
+    async def fulfil():
+        job = asyncjobs.current_job()
+        await job.step(MARKUP, lambda: MARKUP)
+        await job.run_all("labels", [child.call(), child.call()])
+        return tuple(await job.wait_for("approved", "rejected", timeout=3600))
+
+    async with operating(queue, "asgi", run_rate="auto") as admin:
+        job = await fulfil.enqueue()
+        await job.signal("aproved")
+        await eventually(lambda: waits_for(queue, job, "approved"))
+        await visit(page, admin, f"jobs/{job.id}")
+        await expect(page.locator(".step .what")).to_have_text(
+            [f"{MARKUP} step", "labels children", "approved signal"]
+        )
+        await expect(page.locator(".step .outcome").nth(1)).to_have_text("2 done")
+        await expect(page.locator(".step .outcome").last).to_contain_text("Times out in")
+        await expect(page.locator("pre").last).to_have_text("aproved (1)")
+        await click(page, "Send signal…")
+        await page.get_by_role("combobox").select_option("rejected")
+        await page.get_by_label("Value").fill("{by: ada}")
+        await click(page, "Send")
+        await expect(page.get_by_role("alert")).to_contain_text("must be valid JSON")
+        await page.get_by_label("Value").fill(f"[{2**60 + 1}]")
+        await click(page, "Send")
+        assert await job.result(30) == ("rejected", [2**60 + 1])
+        await come_back(page)
+        await expect(page.locator(".step .outcome").last).to_contain_text("Received rejected")
+
+        await send.enqueue_many([{"to": to} for to in ("ada", MARKUP, MARKUP)])
+        await follow(page, "Groups")
+        await expect(page.locator("a.name")).to_have_text([MARKUP, "ada"])
+        await click(page, "Pause")
+        await expect(page.locator("td .badge")).to_have_text("paused")
+        assert [group.paused for group in await queue.groups(send)] == [False, True]
+        await follow(page, MARKUP)
+        await expect(page.locator("a.name")).to_have_text(["send #6", "send #5"])
+        await expect(page.locator("main img, main b")).to_have_count(0)
+
+
+async def waits_for(queue, job, words):
+    return words in ((await queue.get(job.id)).waiting_for or "")
+
+
 async def test_it_works_in_a_sub_application_behind_a_proxy_that_rewrites_paths(page, queue):
     app, inner = web.Application(), web.Application()
     asyncjobs.setup(inner, queue, admin_token=TOKEN, prefix="/ops/queue")
     app.add_subapp("/v2", inner)
 
+    task = queue.task(mail, manual=True)
+
     async def forward(request):
-        path = request.path.replace("/public/jobs", "/v2/ops/queue").rstrip("/")
-        async with client.get(upstream + path, headers=request.headers) as response:
+        url = upstream + request.path.replace("/public/jobs", "/v2/ops/queue").rstrip("/")
+        sent = {"params": request.query, "headers": request.headers, "data": await request.read()}
+        async with client.request(request.method, url, **sent) as response:
             return web.Response(
                 status=response.status, body=await response.read(), headers=response.headers
             )
 
     proxy = web.Application()
-    proxy.router.add_get("/public/jobs{rest:.*}", forward)
+    proxy.router.add_route("*", "/public/jobs{rest:.*}", forward)
     async with (
         serve_aiohttp(app) as upstream,
         aiohttp.ClientSession() as client,
@@ -164,12 +215,18 @@ async def test_it_works_in_a_sub_application_behind_a_proxy_that_rewrites_paths(
         for url in (f"{upstream}/v2/ops/queue/", f"{public}/public/jobs"):
             await page.goto(url + LOGIN)
             await expect(page.get_by_text("All clear")).to_be_visible()
+        job = await task.enqueue()
+        await follow(page, "Jobs")
+        await follow(page, f"mail #{job.id}")
+        await click(page, "Cancel")
+        await click(page, "Yes, cancel")
+        await reaches(queue, job, "cancelled")
 
 
 async def test_every_view_fits_every_width_and_the_theme_is_remembered(page, queue):
     task = queue.task(mail, name="a_long_handle_" * 8, cron="0 3 * * *")
     async with operating(queue) as admin:
-        await task.enqueue("x" * 500)
+        await task.using(group="g" * 200).enqueue("x" * 500)
         await task.schedule("k" * 200, {"to": "x" * 500}, every=3600)
         await visit(page, admin)
         views = {
@@ -177,6 +234,7 @@ async def test_every_view_fits_every_width_and_the_theme_is_remembered(page, que
             "tasks": "td.last",
             "jobs": "td.wide",
             "jobs/1": "pre",
+            "groups": "td.backlog",
             "schedules": "td .mono",
         }
         for view, part in views.items():

@@ -14,11 +14,12 @@ let clockOffset = null;
 
 export const get = (path, parameters = {}) => call(path + query(parameters), {}, NO_ANSWER);
 
-/** `extraTime` is for a change to many jobs, in milliseconds. */
+/** `parameters` are an object or a form. `extraTime`, in milliseconds, is for a large change. */
 export function post(path, parameters = {}, extraTime = 0) {
   const headers =
     clockOffset === null ? {} : { "Asyncjobs-Deadline": Date.now() + clockOffset + DEADLINE };
-  const request = { method: "POST", headers, body: JSON.stringify(parameters) };
+  const body = parameters instanceof URLSearchParams ? parameters : JSON.stringify(parameters);
+  const request = { method: "POST", headers, body };
   return call(path, request, parameters.dry_run ? NO_ANSWER : IN_DOUBT, extraTime);
 }
 

@@ -7,6 +7,7 @@ const SECTIONS = [
   ["", "Overview"],
   ["tasks", "Tasks"],
   ["jobs", "Jobs"],
+  ["groups", "Groups"],
   ["schedules", "Schedules"],
 ];
 const STALE = "Trying again. What you see may be out of date.";

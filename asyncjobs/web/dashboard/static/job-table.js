@@ -4,8 +4,9 @@ import { get } from "./api.js";
 import { waitFor } from "./dialog.js";
 import { h } from "./dom.js";
 import { redraw } from "./live.js";
-import { badge, note, progressBar, table, time } from "./parts.js";
+import { badge, note, progressBar, time } from "./parts.js";
 import { jobLink } from "./routes.js";
+import { table } from "./table.js";
 
 // A list has only the start of long texts. These are the whole jobs of the rows that are unfolded.
 const unfolded = new Map();

@@ -2,12 +2,25 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { amount, capitalized, duration, number, secondsBetween } from "./format.js";
+import { amount, capitalized, duration, secondsBetween } from "./format.js";
 import { CANCEL, RETRY, changeJobs } from "./job-actions.js";
 import { isUnderWay, isWaitingToStart, jobTable } from "./job-table.js";
-import { badge, button, card, empty, notice, progressBar, time, whenLoaded } from "./parts.js";
+import {
+  badge,
+  button,
+  card,
+  empty,
+  note,
+  notice,
+  progressBar,
+  stateCounts,
+  time,
+  whenLoaded,
+} from "./parts.js";
 import { confirmReenable } from "./reenable.js";
 import { jobLink, jobsLink } from "./routes.js";
+import { sendSignal } from "./signal.js";
+import { timeline } from "./timeline.js";
 
 const TONES = {
   error: "failed",
@@ -25,22 +38,27 @@ const TITLES = {
   "cancel-requested": "Asked to stop",
 };
 
-export const jobView = (id) => ({
+export const jobView = (id, { steps: offset }) => ({
   title: `Job ${id}`,
   async load() {
-    const job = await get(`api/jobs/${encodeURIComponent(id)}`);
+    const path = `api/jobs/${encodeURIComponent(id)}`;
+    const [job, steps] = await Promise.all([get(path), get(`${path}/steps`, { offset })]);
     const children = job.children && (await get("api/jobs", { parent: id, order: "oldest" }));
-    return { job, children };
+    return { job, steps, children };
   },
-  draw: ({ now }, loaded) =>
-    whenLoaded(loaded, (data) => draw(data, now), h("a", { href: jobsLink() }, "See all jobs")),
+  draw: (overview, loaded) =>
+    whenLoaded(
+      loaded,
+      (data) => draw(data, overview),
+      h("a", { href: jobsLink() }, "See all jobs"),
+    ),
 });
 
-function draw({ job, children }, now) {
+function draw({ job, steps, children }, { now, tasks }) {
   const events = job.history.toReversed().map((each, index) => event(each, index, now));
   const history = events.length
     ? h("ol.history", events)
-    : empty("None has ended yet", "Each attempt is listed here when it ends.");
+    : empty("No attempt has ended yet", "Each is listed here when it does.");
   const texts = values(job).map(([name, text]) => card(name, h("pre", { tabindex: 0 }, text)));
   const allChildren = jobsLink({ parent: job.id, order: "oldest" });
   return [
@@ -50,10 +68,14 @@ function draw({ job, children }, now) {
       h("div.buttons", actionButton(RETRY, job), actionButton(CANCEL, job)),
     ),
     situation(job),
+    isWaitingToStart(job) &&
+      tasks.some((task) => task.handle === job.task && task.status === "DISABLED") &&
+      notice("delayed", "clock", "It will not start while its task is disabled."),
     h(
       "dl.facts.card",
       facts(job, now).map(([name, value]) => h("div", h("dt", name), h("dd", value))),
     ),
+    steps.total > 0 && timeline(job, steps, now),
     h("div.columns", h("div.stack", card("History", history)), h("div.stack", texts)),
     children?.jobs?.length > 0 && card("Children", jobTable(children.jobs, now)),
     children?.next && h("div.buttons", h("a.button", { href: allChildren }, "All children")),
@@ -77,38 +99,40 @@ function situation(job) {
     const advice = "A plain def goes on until it looks at job.stopping, or returns.";
     return notice("delayed", "clock", "It was asked to stop, and is still running.", advice);
   }
-  return job.waiting_for && notice("delayed", "clock", `It waits for ${job.waiting_for}.`);
-}
-
-function childCounts({ id, children_by_state }) {
-  const link = ([state, count]) =>
-    h("a", { href: jobsLink({ parent: id, state }) }, badge(`${number(count)} ${state}`, state));
-  const present = Object.entries(children_by_state).filter(([, count]) => count);
-  return h("span.badges", present.map(link));
+  const send = button("Send signal…", () => sendSignal(job), { class: "primary" });
+  const headline = `It waits for ${job.waiting_for}.`;
+  return (
+    job.waiting_for && notice("delayed", "clock", headline, null, job.signals.length > 0 && send)
+  );
 }
 
 function facts(job, now) {
+  const children = (state) => jobsLink({ parent: job.id, state });
+  const group = jobsLink({ task: job.task, group: job.group });
   const linked = (id) => id && h("a", { href: jobLink(id) }, `Job ${id}`);
   return [
     ["Task", h("a", { href: jobsLink({ task: job.task }) }, job.task)],
+    ["Group", job.group && h("a", { href: group }, job.group)],
     ["Attempts", `${job.attempt} of ${job.max_attempts}`],
     ["Priority", String(job.priority)],
     ["Enqueued", time(job.enqueued_at, now)],
     ["Due", isWaitingToStart(job) && time(job.run_at, now)],
-    ["Progress", isUnderWay(job) && progressBar(job.progress)],
+    ["Progress", isUnderWay(job) && [progressBar(job.progress), note(job.progress_message)]],
     ["Rescued", job.rescues && amount(job.rescues, "time")],
-    ["Children", job.children && childCounts(job)],
+    ["Children", job.children && stateCounts(job.children_by_state, children)],
     ["Parent", linked(job.parent)],
     ["Superseded by", linked(job.successor)],
   ].filter(([, value]) => value);
 }
 
 function values(job) {
+  const unreceived = Object.entries(job.unreceived).map(([name, count]) => `${name} (${count})`);
   const metadata = Object.entries(job.metadata).map(([key, value]) => `${key}: ${value}`);
   return [
     ["Arguments", job.arguments],
     ["Result", job.result],
     ["Checkpoint", job.checkpoint],
+    ["Signals not yet received", unreceived.join("\n")],
     ["Metadata", metadata.join("\n")],
   ].filter(([, text]) => text);
 }

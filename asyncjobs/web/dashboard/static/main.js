@@ -8,6 +8,7 @@ import { toasts } from "./dialog.js";
 import { h, patch } from "./dom.js";
 import { record } from "./figures.js";
 import { frame } from "./frame.js";
+import { groupsView } from "./groups.js";
 import { jobView } from "./job.js";
 import { jobsView } from "./jobs.js";
 import { onRedraw, watch } from "./live.js";
@@ -49,7 +50,8 @@ function navigate() {
 function viewOf({ section, id, parameters }) {
   if (section === "") return overviewView(parameters);
   if (section === "tasks") return tasksView(parameters);
-  if (section === "jobs") return id ? jobView(id) : jobsView(parameters);
+  if (section === "jobs") return id ? jobView(id, parameters) : jobsView(parameters);
+  if (section === "groups") return groupsView(parameters);
   if (section === "schedules") return schedulesView(parameters);
   const home = h("a", { href: "#/" }, "See the overview");
   return {

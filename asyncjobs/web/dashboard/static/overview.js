@@ -4,9 +4,10 @@ import { chart, roundUp } from "./chart.js";
 import { h } from "./dom.js";
 import { STATES, count } from "./figures.js";
 import { amount, capitalized, compact, duration, number } from "./format.js";
-import { badge, button, card, empty, icon, note, table, time, withCode } from "./parts.js";
+import { badge, button, card, empty, icon, note, time, withCode } from "./parts.js";
 import { confirmReenable } from "./reenable.js";
 import { jobsLink } from "./routes.js";
+import { table } from "./table.js";
 import { setEnabled } from "./task-actions.js";
 
 const CHARTS = [
@@ -51,7 +52,7 @@ export const overviewView = () => ({
     card(
       "Runners",
       runners.length
-        ? table(runnerColumns(now), runners)
+        ? table(runnerColumns(now), runners, { kind: "runners", narrow: 900 })
         : empty("No runner", withCode("Start the app with a run rate, or `asyncjobs run --wait`.")),
     ),
   ],

@@ -1,7 +1,8 @@
 // Small pieces that several views share.
 
 import { h } from "./dom.js";
-import { capitalized, relative } from "./format.js";
+import { capitalized, number, relative } from "./format.js";
+import { jobsLink } from "./routes.js";
 
 const ICONS = {
   check: "M5 12.5l4.5 4.5L19 7.5",
@@ -75,6 +76,32 @@ export function taskSelect(tasks, current, link) {
   return select("Task", [["", "All tasks"], ...options], current, link);
 }
 
+/** A field whose text leads to `link(text)` when it is entered or cleared. */
+export function searchForm(label, value, link) {
+  const go = (field) => (location.hash = link(field.value.trim()));
+  function onsubmit(event) {
+    event.preventDefault();
+    go(event.target.elements.search);
+  }
+  const field = { id: "search", type: "search", placeholder: label, "aria-label": label, value };
+  const oninput = ({ target }) => void (target.value || go(target));
+  return h("form", { onsubmit, "data-key": `search ${value}` }, h("input", { ...field, oninput }));
+}
+
+/** A number of jobs, which leads to those that `filter` finds. */
+export const countLink = (count, filter) =>
+  count
+    ? h(`a.count.${filter.state}`, { href: jobsLink(filter) }, number(count))
+    : h("span.faint", "0");
+
+/** A badge for each state that has jobs, which leads to `link(state)`. */
+export function stateCounts(counts, link) {
+  const present = Object.entries(counts).filter(([, count]) => count);
+  const linked = ([state, count]) =>
+    h("a", { href: link(state) }, badge(`${number(count)} ${state}`, state));
+  return h("span.badges", present.map(linked));
+}
+
 export const isRefusal = (error) => [400, 404].includes(error?.status);
 
 /** What `draw` makes of a view's own data, or why there is none. */
@@ -91,26 +118,3 @@ export const pager = (previous, next) =>
     previous && h("a.button", { href: previous, "data-key": "previous" }, "Previous page"),
     next && h("a.button", { href: next, "data-key": "next" }, "Next page"),
   );
-
-/**
- * Each column has a `name`, a `cell` for an item, and optionally a `kind`, its own `head` and the
- * direction in which it is `sorted`. In a window that is `narrow`, each row becomes a small grid.
- */
-export function table(columns, items, { kind = "", narrow = 760, key = (item) => item.id } = {}) {
-  const head = ({ name, kind, head, sorted }) =>
-    h("th", { class: kind, scope: "col", "aria-sort": sorted }, head ?? name);
-  const cell = (item, { name, kind, cell }) =>
-    h("td", { class: kind, "data-label": name }, cell(item));
-  const row = (item) =>
-    h(
-      "tr",
-      { "data-key": key(item) },
-      columns.map((column) => cell(item, column)),
-    );
-  return h(
-    "table",
-    { class: `${kind} ${innerWidth <= narrow ? "stacked" : ""}`, "data-key": kind },
-    h("thead", h("tr", columns.map(head))),
-    h("tbody", items.map(row)),
-  );
-}

@@ -7,7 +7,8 @@ export function query(parameters) {
 
 export const jobsLink = (filter = {}) => `#/jobs${query(filter)}`;
 
-export const jobLink = (id) => `#/jobs/${encodeURIComponent(id)}`;
+export const jobLink = (id, parameters = {}) =>
+  `#/jobs/${encodeURIComponent(id)}${query(parameters)}`;
 
 export function currentRoute() {
   const [path, search] = location.hash.replace(/^#\/?/, "").split("?");

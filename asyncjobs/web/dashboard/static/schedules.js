@@ -10,21 +10,17 @@ import {
   note,
   nothing,
   pager,
-  table,
+  searchForm,
   taskSelect,
   time,
   whenLoaded,
   withCode,
 } from "./parts.js";
 import { jobLink, jobsLink, query } from "./routes.js";
+import { table } from "./table.js";
 
 export function schedulesView({ task, key, after, before }) {
   const link = (changes) => `#/schedules${query({ task, key, ...changes })}`;
-
-  function onsubmit(event) {
-    event.preventDefault();
-    location.hash = link({ key: event.target.elements.key.value.trim() });
-  }
 
   function draw({ now, tasks }, loaded) {
     const handle = loaded.data?.task ?? task;
@@ -32,10 +28,12 @@ export function schedulesView({ task, key, after, before }) {
     const inCode = key ? [] : wanted.filter((each) => each.schedule);
     const made = wanted.reduce((total, each) => total + each.schedules, 0);
     const disabled = tasks.filter((each) => each.status === "DISABLED").map((each) => each.handle);
-    const field = { id: "key", type: "search", placeholder: "Exact key", "aria-label": "Key" };
     const list = ({ schedules }) =>
       schedules.length
-        ? table(runTimeColumns(now, disabled), schedules, { key: (each) => each.task + each.key })
+        ? table(runTimeColumns(now, disabled), schedules, {
+            kind: "schedules",
+            key: (each) => each.task + each.key,
+          })
         : empty(key ? `None has the key “${key}”` : "None", withCode(HOW_TO_MAKE));
     const scheduled = tasks.filter((each) => each.schedule || each.schedules);
     const { previous, next } = loaded.data ?? {};
@@ -44,9 +42,11 @@ export function schedulesView({ task, key, after, before }) {
         "div.heading",
         h("h1", "Schedules"),
         taskSelect(scheduled, handle, (task) => link({ task })),
-        h("form", { onsubmit }, h("input", { ...field, value: key, "data-key": key })),
+        searchForm("Exact key", key, (key) => link({ key })),
       ),
-      inCode.length > 0 && !previous && card("In the code", table(inCodeColumns(now), inCode)),
+      inCode.length > 0 &&
+        !previous &&
+        card("In the code", table(inCodeColumns(now), inCode, { kind: "in-code" })),
       card(`Made at run time: ${number(made)}`, whenLoaded(loaded, list)),
       pager(previous && link({ before: previous }), next && link({ after: next })),
     ];

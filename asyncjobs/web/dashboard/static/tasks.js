@@ -3,9 +3,10 @@
 import { h } from "./dom.js";
 import { capitalized, duration, number, relative, secondsBetween } from "./format.js";
 import { redraw } from "./live.js";
-import { badge, button, empty, note, nothing, table, time, withCode } from "./parts.js";
+import { badge, button, countLink, empty, note, nothing, time, withCode } from "./parts.js";
 import { reenableBox } from "./reenable.js";
 import { jobLink, jobsLink } from "./routes.js";
+import { table } from "./table.js";
 import { runTask, setEnabled } from "./task-actions.js";
 
 const TONES = { ENABLED: "done", RUNNING: "running", DISABLED: "cancelled" };
@@ -52,10 +53,7 @@ const columns = (now) => [
   ...["queued", "delayed", "running", "done", "failed"].map((state) => ({
     name: capitalized(state),
     kind: "figure",
-    cell: ({ counts, handle }) =>
-      counts[state]
-        ? h(`a.count.${state}`, { href: jobsLink({ task: handle, state }) }, number(counts[state]))
-        : h("span.faint", "0"),
+    cell: ({ counts, handle }) => countLink(counts[state], { task: handle, state }),
   })),
   {
     name: "Last result",
