@@ -9,7 +9,7 @@ from aiohttp.typedefs import Handler
 
 import asyncjobs
 
-from . import editing, layout, live, reading
+from . import editing, layout, live, reading, reviewing
 from .seed import seed
 from .tasks import jobs
 from .titles import BadTitle
@@ -39,8 +39,9 @@ def create_app(
     app[layout.PACE] = layout.describe_pace(run_rate, mode)
     app[layout.HAS_DASHBOARD] = admin_token is not None
     app.cleanup_ctx.append(_wiki)
+    app.on_shutdown.append(live.close_sockets)
     app.on_response_prepare.append(editing.report_duration)
-    app.add_routes([*reading.routes, *editing.routes, *live.routes])
+    app.add_routes([*reading.routes, *editing.routes, *reviewing.routes, *live.routes])
     app.router.add_static(f"{live.UNCOUNTED}/static", Path(__file__).with_name("static"))
     return app
 

@@ -1,14 +1,15 @@
 """The editor, and the page that starts maintenance jobs."""
 
+import secrets
 import time
 from contextvars import ContextVar
-from difflib import unified_diff
+from hashlib import sha256
 from html import escape
 
 from aiohttp import web
 
 from . import tasks
-from .layout import notice, refusal, respond
+from .layout import changes, notice, refusal, respond
 from .live import counted
 from .markup import LONGEST_PAGE
 from .reading import requested
@@ -51,10 +52,18 @@ async def save(request: web.Request) -> web.Response:
             problem = f"Not saved. This has {len(text):,} characters; {LONGEST_PAGE:,} fit."
             status, body = 413, notice(problem, "problem")
         else:
-            if not unchanged:
+            location = title.url()
+            if title in tasks.PROTECTED and not unchanged:
+                # With the same key, the second half of a double click gets the job of the first.
+                key = sha256(
+                    repr((title.key, revision, text, form.get("nonce"))).encode()
+                ).hexdigest()
+                review = tasks.review_edit.using(connection=tables.connection, idempotency_key=key)
+                location = f"/review/{(await review.enqueue(title.text, text, revision)).id}"
+            elif not unchanged:
                 await tasks.save_page(tables, title, text)
             _save_began.set(began)
-            return web.Response(status=303, headers={"Location": title.url()})
+            return web.Response(status=303, headers={"Location": location})
     body += await _form(request, title, text, revision)
     return await respond(request, title.text, body, tabs=title, status=status)
 
@@ -86,17 +95,6 @@ async def start_chore(request: web.Request) -> web.Response:
     raise web.HTTPSeeOther(f"/maintenance?job={job.id}")
 
 
-def changes(old: str, new: str) -> str:
-    """The lines that `new` removes from `old` and adds to it, with their neighbours."""
-    tags = {"-": "del", "+": "ins", " ": "span"}
-    # The first two lines would name the files.
-    lines = list(unified_diff(old.split("\n"), new.split("\n"), n=2))[2:]
-    html = "".join(
-        f"<{tag}>{escape(line[1:])}</{tag}>" for line in lines if (tag := tags.get(line[0]))
-    )
-    return f'<pre class="changes">{html}</pre>' if html else ""
-
-
 def _conflict(saved: str, yours: str) -> str:
     problem = (
         "Not saved: the page has changed since you began. Saving again removes the lines marked "
@@ -108,7 +106,14 @@ def _conflict(saved: str, yours: str) -> str:
 
 async def _form(request: web.Request, title: Title, text: str, revision: int) -> str:
     users = await request.app[WIKI].read.referring(title, "template")
-    batch = f", and a batch for the {counted(len(users), 'page')} with this template"
+    if title in tasks.PROTECTED:
+        effect = "This page is protected: an edit waits for approval, for up to a day."
+    elif users:
+        effect = f"Enqueues updates of it and of the {counted(len(users), 'page')} that include it."
+    else:
+        effect = "Enqueues one link update."
+    # After a refusal, the focus would scroll its reason out of sight.
+    focus = "" if request.method == "POST" else "autofocus"
     # Without autocomplete="off", Back would put old text beside the newest revision, and saving
     # would erase other people's edits. drafts.js restores the two together instead.
     # With an address of its own, a failed save leaves the editor in the history and the cache.
@@ -116,10 +121,11 @@ async def _form(request: web.Request, title: Title, text: str, revision: int) ->
     return f"""<form id="editor" method="post" action="{title.url("edit")}?save" autocomplete="off">
 <p class="notice" hidden>This is your unsaved draft. <button type="reset">Discard it</button></p>
 <input name="revision" value="{revision}" hidden>
-<textarea name="text" rows="14" dir="auto" aria-label="Text" autofocus>
+<input name="nonce" value="{secrets.token_hex(8)}" hidden>
+<textarea name="text" rows="14" dir="auto" aria-label="Text" {focus}>
 {escape(text)}</textarea>
 <p class="actions"><button>Save</button>
-<span class="quiet">Enqueues one link update{batch if users else ""}.</span></p>
+<span class="quiet">{effect}</span></p>
 </form>
 <p class="chips"><code>[[Page]]</code><code>[[Page|label]]</code><code>{{{{Template}}}}</code>
 <code>[[Category:Name]]</code><code>**bold**</code><code>`code`</code><code># Heading</code>

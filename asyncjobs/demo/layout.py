@@ -1,5 +1,6 @@
 """The frame around every page."""
 
+from difflib import unified_diff
 from html import escape
 
 from aiohttp import web
@@ -62,6 +63,17 @@ async def refusal(request: web.Request, status: int, reason: str) -> web.Respons
 
 def notice(text: str, kind: str = "success") -> str:
     return f'<p class="notice {kind}" role="status">{escape(text)}</p>'
+
+
+def changes(old: str, new: str) -> str:
+    """The lines that `new` removes from `old` and adds to it, with their neighbours."""
+    tags = {"-": "del", "+": "ins"}
+    html = ""
+    # The first three lines would name the files and the first line number.
+    for line in list(unified_diff(old.split("\n"), new.split("\n"), n=2))[3:]:
+        tag = tags.get(line[0], "span")
+        html += f"<{tag}>{'…' if line[0] == '@' else escape(line[1:])}</{tag}>"
+    return f'<pre class="changes">{html}</pre>' if html else ""
 
 
 def describe_pace(run_rate: float | str | None, mode: str) -> str:

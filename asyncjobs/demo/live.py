@@ -1,9 +1,15 @@
-"""The parts of a page that change as jobs run. The browser asks for them again every second."""
+"""The parts of a page that change as jobs run.
 
+The browser asks for them again every second, except for progress, which it is sent.
+"""
+
+import asyncio
 import re
+from contextlib import suppress
 from html import escape
 from typing import Any
 from urllib.parse import urlencode
+from weakref import WeakSet
 
 from aiohttp import web
 
@@ -17,6 +23,7 @@ from .wiki import MATCH_END, MATCH_START, WIKI, Wiki
 # Requests under the queue's prefix are not pages. Anywhere else, each poll and each style sheet
 # would earn jobs at a numeric run rate, and wait for them in sync mode.
 UNCOUNTED = "/_asyncjobs/wiki"
+UNFINISHED = ["queued", "delayed", "running"]
 LONGEST_QUERY = 200
 MOST_RESULTS = 30
 
@@ -25,6 +32,8 @@ _LONG_JOBS: dict[asyncjobs.Task[..., Any], str] = {
     refresh_links: "Rebuilding all links",
     index_search: "Indexing the search",
 }
+
+_sockets: WeakSet[web.WebSocketResponse] = WeakSet()
 
 routes = web.RouteTableDef()
 
@@ -77,6 +86,34 @@ async def poll_status(request: web.Request) -> web.Response:
     return web.json_response(await _status(request.match_info["id"]))
 
 
+@routes.get(f"{UNCOUNTED}/progress/{{id}}")
+async def send_progress(request: web.Request) -> web.WebSocketResponse:
+    """Over a WebSocket, since event streams would use up a browser's six connections to a host."""
+    if (job := await find_job(request.match_info["id"])) is None:
+        raise web.HTTPNotFound
+    socket = web.WebSocketResponse()
+    await socket.prepare(request)
+    _sockets.add(socket)
+
+    async def send() -> None:
+        with suppress(ConnectionError, asyncjobs.JobNotFound):
+            async for snapshot in job.watch():
+                await socket.send_json(_progress(snapshot))
+        await socket.close()
+
+    async with asyncio.TaskGroup() as group:
+        sending = group.create_task(send())
+        # The browser sends nothing, so this returns when either side closes.
+        await socket.receive()
+        sending.cancel()
+    return socket
+
+
+async def close_sockets(app: web.Application) -> None:
+    """Otherwise a shutdown would wait for the jobs that open tabs are watching."""
+    await asyncio.gather(*(socket.close() for socket in _sockets))
+
+
 async def find_job(id: str) -> asyncjobs.Job[Any] | None:
     return await jobs.get(int(id)) if re.fullmatch(r"[0-9]{1,15}", id) else None
 
@@ -95,16 +132,23 @@ async def _activity() -> str:
         f"<b>{counted(waiting, 'job')} waiting</b> · {running} running"
         f"{f' · {failed:,} failed' if failed else ''}</p>"
     )
-    unfinished = ["queued", "delayed", "running"]
     for task, label in _LONG_JOBS.items():
-        if any(counts[task.handle][state] for state in unfinished):
-            for job in await jobs.list(task=task, state=unfinished, limit=3):
-                progress = job.progress or 0
+        if any(counts[task.handle][state] for state in UNFINISHED):
+            for job in await jobs.list(task=task, state=UNFINISHED, limit=3):
                 html += (
-                    f"<label><span>{escape(label.format_map(job.arguments))}</span>"
-                    f'<progress value="{progress}"></progress><b>{progress:.0%}</b></label>'
+                    f'<label id="job-{job.id}" data-watch="{UNCOUNTED}/progress/{job.id}">'
+                    f"<span>{escape(label.format_map(job.arguments))}</span>{_bar(job)}</label>"
                 )
     return html
+
+
+def _bar(job: asyncjobs.Job[Any]) -> str:
+    fraction, words = _progress(job)
+    return f'<progress value="{fraction}"></progress><b>{words}</b>'
+
+
+def _progress(job: asyncjobs.Job[Any]) -> tuple[float, str]:
+    return (0, "waits") if job.progress is None else (job.progress, f"{job.progress:.0%}")
 
 
 async def _listing(wiki: Wiki, target: Title, kind: str) -> str:
@@ -132,4 +176,8 @@ async def _status(id: str) -> str:
     if job is None:
         return ""
     state = {"failed": "has failed", "cancelled": "was cancelled"}.get(job.state, f"is {job.state}")
-    return f"<p>The job <code>{escape(job.task)}</code> {state}. {escape(job.error or '')}</p>"
+    if job.waiting_for:
+        state = f"waits for {job.waiting_for}"
+    outcome = await job.result() if job.state == "done" else job.error
+    sentences = f"{state}. {outcome or ''}"
+    return f"<p>The job <code>{escape(job.task)}</code> {escape(sentences)}</p>"

@@ -10,6 +10,7 @@ from . import live, tasks
 from .layout import notice, refusal, respond
 from .live import LONGEST_QUERY
 from .markup import link
+from .reviewing import waiting_edits
 from .seed import MAIN_PAGE
 from .titles import BadTitle, Title
 from .wiki import WIKI, Page
@@ -32,6 +33,8 @@ async def read(request: web.Request) -> web.Response:
     body = ""
     if re.fullmatch(r"[0-9]{1,9}", took := request.query.get("took", "")):
         body += notice(f"Saved. The request took {int(took):,} ms.")
+    if title in tasks.PROTECTED:
+        body += await waiting_edits(title)
     if page:
         parsed = await wiki.read.parse(title, page.text)
         body += f"<article>{parsed.html(await wiki.read.existing(parsed.links))}</article>"

@@ -68,6 +68,7 @@ bring categories and "what links here" up to date behind them.
 [[:Category:Favourites|Favourites]].
 * **Edit {plants} at once.** Add `[[Category:Rare]]` to [[Template:Plant]], then watch \
 [[:Category:Rare|Rare]] fill.
+* **Ask for approval.** This page is protected. Edit it, and a workflow waits for you to approve.
 * **Pull the plug.** Kill the server while jobs are waiting and start it again. They carry on.
 * **Feel the difference.** Start it with `--mode sync`, and each save waits for a job.
 
@@ -75,8 +76,7 @@ bring categories and "what links here" up to date behind them.
 {habitats}
 
 # Kinds
-{kinds}
-"""
+{kinds}"""
 
 
 async def seed(wiki: Wiki) -> None:

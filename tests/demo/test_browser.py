@@ -1,12 +1,15 @@
 """The wiki in a real browser."""
 
+import asyncio
+
 import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
 from asyncjobs.demo import jobs, tasks
-from tests.demo.test_demo import PLANTS, get, save
+from tests.demo.test_demo import PLANTS, get, save, skip_debounce
 from tests.support.browsers import chromium
+from tests.support.queues import counted
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -89,7 +92,7 @@ async def test_a_draft_outlives_the_server_and_a_double_click_saves_it(page, sta
     await expect(page.get_by_label("Jobs")).to_contain_text("each page that you open starts 1 job")
 
     await follow(page, "Edit")
-    await page.keyboard.type("Second thoughts. ")
+    await page.get_by_label("Text").fill("Second thoughts.")
     await page.reload()
     await page.get_by_role("button", name="Discard it").click()
     await page.reload()
@@ -117,17 +120,40 @@ async def test_the_front_pages_suggestions_work_as_written(page, client):
 
     await type_suggestion(page, client, "Template:Plant")
     await follow(page, "Rare")
-    await jobs.run(max_jobs=PLANTS // 2)
+    # The bar is sent its values: it moves while the browser's polls get no answer.
+    await page.route("**/activity", lambda route: route.abort())
+    await skip_debounce()
+    await jobs.run(max_jobs=2 + PLANTS // 2)
+    bar = page.get_by_label("Jobs").locator("label")
+    await expect(bar).to_contain_text("50%")
     focused = page.locator("main li a").nth(5)
     await focused.focus()
     name = await focused.inner_text()
+    await jobs.run(max_jobs=PLANTS // 2)
+    await counted(jobs, queued=1)
+    await expect(bar).to_contain_text("100%")
+    await page.unroute("**/activity")
     await jobs.run()
     await expect(page.locator("main")).to_contain_text(f"{PLANTS} pages")
     await expect(page.get_by_label("Jobs")).to_contain_text("0 jobs waiting")
+    await expect(bar).to_have_count(0)
     await expect(page.locator("main li")).to_have_count(PLANTS)
     await expect(page.get_by_role("link", name=name, exact=True)).to_be_focused()
     await follow(page, name)
     await expect(page.locator("aside")).to_contain_text("One of the plants")
+
+    await follow(page, "Odd Herbal")
+    await follow(page, "Edit")
+    await page.get_by_label("Text").fill("A new front page.")
+    await press(page, "Save")
+    await expect(page.get_by_role("insertion")).to_have_text("A new front page.")
+    running = asyncio.create_task(jobs.run(wait=True))
+    await press(page, "Approve")
+    await expect(page.get_by_role("status")).to_contain_text("approved and published")
+    running.cancel()
+    await asyncio.wait([running])
+    await follow(page, "Read")
+    await expect(page.locator("article")).to_have_text("A new front page.")
 
 
 async def test_other_scripts_are_laid_out_and_found_and_a_bad_title_is_explained(page, client):

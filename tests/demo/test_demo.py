@@ -38,6 +38,10 @@ async def save(client, title, text, headers=None, **fields):
     return await client.post(path, data=form, headers=headers, allow_redirects=False)
 
 
+async def skip_debounce():
+    assert await jobs.retry(task="apply_template", state="delayed") == 1
+
+
 async def listed(client, title, kind="category"):
     response = await client.get("/_asyncjobs/wiki/listing", params={"title": title, "kind": kind})
     return re.findall(r">([^<]+)</a>", await response.json())
@@ -63,8 +67,11 @@ async def test_many_edits_of_a_page_leave_one_update_that_reads_the_last(client)
     assert "Amber fern" not in await listed(client, "Category:Ferns")
 
 
-async def test_an_edit_of_a_nested_template_is_a_batch_with_progress(client):
-    await save(client, "Template:Advice", "[[Category:Rare]]")
+async def test_quick_saves_of_a_nested_template_update_its_pages_once(client):
+    for number in range(5):
+        await save(client, "Template:Advice", f"{number} [[Category:Rare]]")
+        await jobs.run()
+    await skip_debounce()
     await jobs.run(max_jobs=1 + PLANTS // 2)
     assert re.search(r"Applying Template:Advice.*>50%<", await get(client, "/"))
     await jobs.run()
@@ -78,8 +85,68 @@ async def test_creating_a_template_updates_the_pages_that_wanted_it(client):
     await save(client, "Early", "{{late}}")
     await jobs.run()
     await save(client, "template:Late", "[[Category:Patient]]")
+    await skip_debounce()
     await jobs.run()
     assert await listed(client, "Category:Patient") == ["Early"]
+
+
+async def test_a_template_saved_while_it_is_being_applied_is_applied_again(client):
+    await save(client, "User", "{{small}}")
+    await jobs.run()
+    await save(client, "Template:Small", "[[Category:First]]")
+    await skip_debounce()
+    await jobs.run(max_jobs=3)
+    assert await listed(client, "Category:First") == ["User"]
+    await save(client, "Template:Small", "[[Category:Second]]")
+    await skip_debounce()
+    await jobs.run()
+    assert await listed(client, "Category:Second") == ["User"]
+
+
+async def propose(client, text, **fields):
+    """Edit the protected page, and return the address at which the edit is reviewed."""
+    response = await save(client, "main page", text, revision="1", **fields)
+    return response.headers["Location"].partition("?")[0]
+
+
+async def test_an_edit_to_a_protected_page_waits_for_approval_across_a_restart(start):
+    client = await start()
+    text = "<img> [[Category:Approved]]"
+    first, rejected, late = [await propose(client, each) for each in (text, "spam", "Too late.")]
+    assert await propose(client, text) == first
+    await jobs.run()
+    await client.close()
+
+    client = await start("auto")
+    front = await get(client, "/")
+    assert "field guide" in front and re.findall(r"/review/\d+", front) == [first, rejected, late]
+    assert "<img" not in await get(client, first)
+    for review, decision, outcome in (
+        (rejected, "reject", "was rejected"),
+        (rejected, "approve", "was rejected"),
+        (first, "approve", "approved and published"),
+        (late, "approve", "would have erased a later one"),
+    ):
+        assert (await client.post(f"{review}/{decision}")).ok
+        await (await jobs.get(int(review.removeprefix("/review/")))).result()
+        assert outcome in await get(client, review)
+    assert "Too late." in await get(client, late)
+    front = await get(client, "/")
+    assert "&lt;img&gt;" in front and "/review/" not in front
+    assert await eventually(lambda: listed(client, "Category:Approved")) == ["Main page"]
+    [update] = await jobs.list(task="update_links")
+    for id in (update.id, 999, "x", "9" * 30):
+        assert (await client.post(f"/review/{id}/approve")).status == 404
+
+
+async def test_an_edit_that_nobody_approves_is_dropped(start, monkeypatch):
+    monkeypatch.setattr(tasks, "TIME_FOR_APPROVAL", 0.05)
+    client = await start("auto")
+    review = await propose(client, "Unseen.", nonce="one form")
+    await counted(jobs, done=1)
+    assert "was dropped" in await (await client.post(f"{review}/approve")).text()
+    assert "Unseen." not in await get(client, "/")
+    assert await propose(client, "Unseen.", nonce="another") != review
 
 
 async def test_an_edit_that_is_rolled_back_leaves_neither_text_nor_jobs(client):
@@ -149,14 +216,24 @@ async def test_in_sync_mode_the_reported_time_includes_the_job(start, monkeypatc
     assert int(re.search(r"took ([\d,]+) ms", page)[1].replace(",", "")) >= 100
 
 
-async def test_polls_and_static_files_pay_for_no_jobs(start):
+async def test_polls_and_watching_pay_for_no_jobs_and_hold_up_no_shutdown(start):
     client = await start(1, mode="sync", admin_token="a token for the dashboard")
-    await save(client, "Template:Plant", "changed")
-    for path in ("activity", "listing?title=A&kind=link", "static/wiki.css", "static/live.js"):
-        assert (await client.get(f"/_asyncjobs/wiki/{path}")).status == 200
+    _, second, third = await tasks.update_links.enqueue_many(
+        {"title": f"Amber {kind}"} for kind in ("fern", "moss", "reed")
+    )
+    live = "/_asyncjobs/wiki"
+    await get(client, "/")
+    sockets = [await client.ws_connect(f"{live}/progress/{job.id}") for job in (second, third)]
+    assert [await socket.receive_json() for socket in sockets] == [[0, "waits"]] * 2
+    polls = ("activity", "listing?title=A&kind=link", "results?q=a", f"status/{second.id}")
+    for path in (*polls, "static/wiki.css", "static/live.js"):
+        assert (await client.get(f"{live}/{path}")).status == 200
     assert await total(jobs, "done") == 1
     await get(client, "/")
     assert await total(jobs, "done") == 2
+    assert [message.json() async for message in sockets[0]][-1] == [1, "100%"]
+    await asyncio.gather(client.server.close(), sockets[1].receive())
+    assert sockets[1].close_code == aiohttp.WSCloseCode.OK
 
 
 async def test_titles_work_as_people_type_them(client):

@@ -7,6 +7,7 @@ async function follow(element) {
     try {
       fresh.innerHTML = await (await fetch(element.dataset.live)).json();
       update(element, fresh.content);
+      element.querySelectorAll("[data-watch]").forEach(watch);
       element.classList.remove("offline");
     } catch {
       element.classList.add("offline");
@@ -28,4 +29,14 @@ function update(shown, fresh) {
   }
 }
 
+// The server sends a bar each change of its job. If it restarts, `follow` connects the bar again.
+function watch(bar) {
+  if (bar.socket?.readyState <= WebSocket.OPEN) return;
+  bar.socket = new WebSocket(location.origin.replace("http", "ws") + bar.dataset.watch);
+  bar.socket.onmessage = ({ data }) => {
+    [bar.querySelector("progress").value, bar.querySelector("b").textContent] = JSON.parse(data);
+  };
+}
+
 document.querySelectorAll("[data-live]").forEach(follow);
+document.querySelectorAll("[data-watch]").forEach(watch);
