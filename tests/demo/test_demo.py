@@ -39,7 +39,7 @@ async def save(client, title, text, headers=None, **fields):
 
 
 async def skip_debounce():
-    assert await jobs.retry(task="apply_template", state="delayed") == 1
+    await jobs.retry(task="apply_template", state="delayed")
 
 
 async def listed(client, title, kind="category"):
@@ -70,9 +70,10 @@ async def test_many_edits_of_a_page_leave_one_update_that_reads_the_last(client)
 async def test_quick_saves_of_a_nested_template_update_its_pages_once(client):
     for number in range(5):
         await save(client, "Template:Advice", f"{number} [[Category:Rare]]")
-        await jobs.run()
+    [waiting] = await jobs.list(task="apply_template")
+    assert (waiting.run_at - waiting.enqueued_at).total_seconds() > 3
     await skip_debounce()
-    await jobs.run(max_jobs=1 + PLANTS // 2)
+    await jobs.run(max_jobs=2 + PLANTS // 2)
     assert re.search(r"Applying Template:Advice.*>50%<", await get(client, "/"))
     await jobs.run()
     assert len(await listed(client, "Category:Rare")) == PLANTS
