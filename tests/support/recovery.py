@@ -50,6 +50,11 @@ def outcomes(job):
 
 async def claim(jobs, runner=1, count=100, **more):
     """Claim jobs as a runner would. Unless `runner` is registered and alive, they are stuck."""
+    return (await whole_claim(jobs, runner, count, **more)).jobs
+
+
+async def whole_claim(jobs, runner, count, without=(), **more):
+    """The store's answer to a runner that has every task but those named in `without`."""
     session = await jobs.engine.opened()
     terms = {
         task: TaskLimits(
@@ -61,6 +66,7 @@ async def claim(jobs, runner=1, count=100, **more):
             each.group_rate_limit,
         )
         for task, each in session.catalog.definitions.items()
+        if each.handle not in without
     }
     demand = Demand(
         runner=runner,
@@ -73,4 +79,4 @@ async def claim(jobs, runner=1, count=100, **more):
         max_wait=None,
         held=[],
     )
-    return (await session.store.write(claiming.claim, demand._replace(**more))).jobs
+    return await session.store.write(claiming.claim, demand._replace(**more))
