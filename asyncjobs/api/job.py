@@ -8,14 +8,14 @@ from datetime import datetime
 from typing import Any, Generic, TypeVar, cast
 
 from ..codec import decode_value, encode_value
-from ..core import history, options, transitions
+from ..core import history, keys, options, transitions
 from ..core.errors import InvalidValue, JobFailed, JobNotFound, ResultTimeout, UsageError
-from ..core.model import CANCELLED, DONE, STATES, JobFilter, JobRow, to_datetime
+from ..core.model import CANCELLED, DONE, IN_ORDER, STATES, JobFilter, JobRow, State, to_datetime
 from ..core.options import Duration
 from ..core.steps import MOST_SIGNALS
 from ..engine.session import Session
 from ..runtime import current
-from ..store.operations import bulk, inspection, signals, steps
+from ..store.operations import bulk, inspection, searching, signals, steps
 from ..store.operations.signals import Delivery, SignalRow
 from ..store.sql import chunks
 from ..workflow.journal import stored_name
@@ -25,6 +25,11 @@ R_co = TypeVar("R_co", covariant=True)
 
 # How long `cancel` waits for a running job to stop.
 _CANCEL_PATIENCE = 2.0
+_IN_DICT = (
+    *("id", "task", "state", "priority", "attempt", "max_attempts", "rescues", "parent"),
+    *("group", "unique_key", "idempotency_key", "enqueued_at", "run_at", "started_at"),
+    *("finished_at", "waiting_for", "progress", "progress_message", "error", "metadata"),
+)
 
 
 class Job(Generic[R_co]):
@@ -67,7 +72,7 @@ class Job(Generic[R_co]):
         return self._session.catalog.handles[self._row.task]
 
     @property
-    def state(self) -> str:
+    def state(self) -> State:
         """`queued`, `delayed`, `running`, `done`, `failed` or `cancelled`."""
         return STATES[self._row.state]
 
@@ -105,6 +110,30 @@ class Job(Generic[R_co]):
     def run_at(self) -> datetime:
         """When it is or was due, in UTC. While it waits, when it wakes at the latest."""
         return to_datetime(self._row.due_at or self._row.run_at)
+
+    @property
+    def started_at(self) -> datetime | None:
+        """When its latest attempt began, in UTC."""
+        return _time(self._row.started_at)
+
+    @property
+    def finished_at(self) -> datetime | None:
+        """When it ended, in UTC."""
+        return _time(self._row.finished_at)
+
+    @property
+    def unique_key(self) -> str | None:
+        """The key that merges it with its twins. A long one is given as its hash."""
+        row = self._row
+        if row.unique_key is None or row.unique_key.startswith(IN_ORDER):
+            return None
+        has_secrets = self._session.catalog.has_secrets(row.task)
+        return keys.shown_key(row.unique_key, has_secrets=has_secrets)
+
+    @property
+    def idempotency_key(self) -> str | None:
+        """The key that it was stored once for. A long one is given as its hash."""
+        return keys.shown_key(self._row.idempotency_key)
 
     @property
     def group(self) -> str | None:
@@ -146,6 +175,24 @@ class Job(Generic[R_co]):
     def metadata(self) -> dict[str, str]:
         """What the queue's `metadata()` returned when it was enqueued."""
         return cast(dict[str, str], json.loads(self._row.metadata or "{}"))
+
+    def as_dict(self) -> dict[str, Any]:
+        """The snapshot as plain JSON, with times in ISO 8601. It needs no task's code.
+
+        Arguments and the result keep their tags, which is the form that `enqueue` takes back
+        without loss. Secret arguments are hidden.
+        """
+        row = self._row
+        return {
+            **{name: _plain(getattr(self, name)) for name in _IN_DICT},
+            # A brief row comes without large arguments.
+            "arguments": json.loads(self._session.catalog.shown(row.task, row.arguments) or "null"),
+            "result": json.loads(row.result or "null"),
+            "history": [
+                {name: _plain(value) for name, value in vars(event).items()}
+                for event in self.history
+            ],
+        }
 
     async def result(self, timeout: Duration | None = None) -> R_co:
         """Wait until the job has ended, in any process, and return what its task returned.
@@ -254,8 +301,9 @@ async def find(
     newest_first: bool = False,
     brief: bool = False,
 ) -> list[Job[Any]]:
-    rows = await session.store.read(inspection.find, wanted, limit, after, newest_first, brief)
-    if any(row.task not in session.catalog.handles for row in rows):
+    rows = await searching.find(session.store, wanted, limit, after, newest_first, brief)
+    # Another program's task may be new, or may have called an argument secret since.
+    if any(row.task not in session.catalog.definitions for row in rows):
         await session.catalog.load()
     return [Job(session, row) for row in rows]
 
@@ -297,3 +345,11 @@ def _not_found(job_id: int) -> JobNotFound:
 
 def _text(stored: str | None) -> str | None:
     return None if stored is None else str(json.loads(stored))
+
+
+def _time(stored: int | None) -> datetime | None:
+    return None if stored is None else to_datetime(stored)
+
+
+def _plain(value: object) -> object:
+    return value.isoformat() if isinstance(value, datetime) else value

@@ -35,7 +35,7 @@ from .groups import GroupInfo, by_backlog
 from .job import Job
 from .running_job import RunningJob
 from .schedules import ScheduleInfo, ScheduleKey
-from .selection import JobIds, States, TaskName
+from .selection import Filters, JobIds, TaskName
 from .task import AsyncTask, P, R, Task, ThreadTask
 
 
@@ -225,17 +225,15 @@ class JobQueue:
     async def list(
         self,
         *,
-        task: TaskName | None = None,
-        state: States | None = None,
-        group: Key | None = None,
         parent: int | None = None,
         limit: int = 100,
         after: int | None = None,
         newest_first: bool = False,
+        **filters: Unpack[Filters],
     ) -> builtins.list[Job[Any]]:
         """Jobs, oldest first. For the next page, pass the last job's id as `after`."""
         session = await self.engine.opened()
-        wanted = await selection.job_filter(session.catalog, None, task, state, group=group)
+        wanted = await selection.job_filter(session, filters)
         if parent is not None:
             wanted = replace(wanted, parent=selection.job_id(parent))
         start = None if after is None else selection.job_id(after)
@@ -289,14 +287,7 @@ class JobQueue:
             session.store, parsed, on_change=session.request_claim, dry_run=dry_run
         )
 
-    async def retry(
-        self,
-        ids: JobIds | None = None,
-        *,
-        task: TaskName | None = None,
-        state: States | None = None,
-        group: Key | None = None,
-    ) -> int:
+    async def retry(self, ids: JobIds | None = None, **filters: Unpack[Filters]) -> int:
         """Queue jobs again under their ids, with fresh attempts. Returns how many.
 
         Without ids or a state it takes failed jobs. A delayed job just stops waiting, and a
@@ -304,49 +295,33 @@ class JobQueue:
         """
         session = await self.engine.opened()
         usual = (FAILED,) if ids is None else (DELAYED, DONE, FAILED, CANCELLED)
-        wanted = await selection.job_filter(session.catalog, ids, task, state, usual, group)
+        wanted = await selection.job_filter(session, filters, ids, usual)
         return await retrying.retry(session.store, wanted)
 
-    async def cancel(
-        self,
-        ids: JobIds | None = None,
-        *,
-        task: TaskName | None = None,
-        state: States | None = None,
-        group: Key | None = None,
-    ) -> int:
+    async def cancel(self, ids: JobIds | None = None, **filters: Unpack[Filters]) -> int:
         """Cancel jobs. Returns how many. A running job ends once its runner has stopped it."""
-        if ids is None and task is None and state is None and group is None:
+        if ids is None and all(each is None for each in filters.values()):
             raise InvalidValue(
-                "cancel() needs ids, a task, a group or a state, so as not to cancel everything"
+                "cancel() needs ids, a task, a state or another filter, so as not to cancel "
+                "everything"
             )
         session = await self.engine.opened()
-        wanted = await selection.job_filter(
-            session.catalog, ids, task, state, (QUEUED, DELAYED, RUNNING), group
-        )
+        wanted = await selection.job_filter(session, filters, ids, (QUEUED, DELAYED, RUNNING))
         return await bulk.cancel(session.store, wanted)
 
     async def purge(
-        self,
-        *,
-        task: TaskName | None = None,
-        state: States | None = None,
-        group: Key | None = None,
-        up_to: int | None = None,
-        dry_run: bool = False,
+        self, *, up_to: int | None = None, dry_run: bool = False, **filters: Unpack[Filters]
     ) -> int:
         """Delete jobs and say how many: by default the queued, done, failed and cancelled ones.
 
         `up_to` spares every job with a higher id.
         """
         session = await self.engine.opened()
-        wanted = await selection.job_filter(
-            session.catalog, None, task, state, selection.USUALLY_PURGED, group
-        )
+        wanted = await selection.job_filter(session, filters, usual=selection.USUALLY_PURGED)
         if up_to is not None:
             wanted = replace(wanted, up_to=selection.job_id(up_to))
         if dry_run:
-            return await session.store.read(bulk.count_purgeable, wanted)
+            return await bulk.count_purgeable(session.store, wanted)
         return await bulk.purge(session.store, wanted)
 
     def _add(self, definition: Definition) -> Task[..., Any]:

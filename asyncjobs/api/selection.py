@@ -1,15 +1,17 @@
 """From how operators name tasks and jobs to what the store looks for."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypedDict
 
 from ..core import options
-from ..core.errors import InvalidType, TaskNotFound, did_you_mean
+from ..core.errors import InvalidType, InvalidValue, TaskNotFound, did_you_mean
 from ..core.model import CANCELLED, DONE, FAILED, LARGEST_ID, QUEUED, JobFilter, state_code
 from ..engine.catalog import Catalog
 from ..engine.definition import Definition
 from ..engine.grouping import Key, stored_group
 from ..engine.other_programs import stored_definition
+from ..engine.session import Session
+from . import criteria
 from .job import Job
 from .task import Task
 
@@ -18,6 +20,20 @@ States = str | Iterable[str]
 JobIds = int | Job[Any] | Iterable[int | Job[Any]]
 
 USUALLY_PURGED = (QUEUED, DONE, FAILED, CANCELLED)
+
+
+class Filters(TypedDict, total=False):
+    """Which jobs a call covers. A job must meet them all, and `None` does not narrow."""
+
+    task: TaskName | None
+    state: States | None
+    group: Key | None
+    search: str | None
+    where: criteria.Pairs | None
+    metadata: criteria.Pairs | None
+    key: Key | None
+    since: criteria.When | None
+    until: criteria.When | None
 
 
 def job_id(job: object) -> int:
@@ -55,24 +71,36 @@ async def any_definition(catalog: Catalog, task: TaskName) -> Definition:
 
 
 async def job_filter(
-    catalog: Catalog,
-    ids: JobIds | None,
-    task: TaskName | None,
-    state: States | None,
-    default_states: tuple[int, ...] | None = None,
-    group: Key | None = None,
+    session: Session,
+    filters: Filters,
+    ids: JobIds | None = None,
+    usual: tuple[int, ...] | None = None,
 ) -> JobFilter:
-    states = default_states
-    if state is not None:
-        names = state.split(",") if isinstance(state, str) else state
-        if not isinstance(names, Iterable):
-            raise InvalidType(options.expected("state", "a state's name, or several", state))
-        states = tuple(dict.fromkeys(map(state_code, names)))
+    """What the store looks for. `usual` are the states to take if the filters name none."""
+    options.refuse_unknown("the filter", filters, Filters.__annotations__)
+    task, state, group = filters.get("task"), filters.get("state"), filters.get("group")
+    now = session.store.clock()
+    since, until = (
+        None if given is None else criteria.moment(name, given, now)
+        for name, given in (("since", filters.get("since")), ("until", filters.get("until")))
+    )
+    if since is not None and until is not None and since > until:
+        raise InvalidValue("since is later than until, so no job lies between them: swap them")
     return JobFilter(
         ids=None
         if ids is None
         else tuple(map(job_id, ids if isinstance(ids, Iterable) else [ids])),
-        task=None if task is None else await stored_task(catalog, task),
-        states=states,
+        states=usual if state is None else _states(state),
         group_key=None if group is None else stored_group(group),
+        since=since,
+        until=until,
+        content=criteria.content(*map(filters.get, ("search", "where", "metadata", "key"))),
+        task=None if task is None else await stored_task(session.catalog, task),
     )
+
+
+def _states(state: States) -> tuple[int, ...]:
+    names = state.split(",") if isinstance(state, str) else state
+    if not isinstance(names, Iterable):
+        raise InvalidType(options.expected("state", "a state's name, or several", state))
+    return tuple(dict.fromkeys(map(state_code, names)))

@@ -1,4 +1,4 @@
-"""What `retry` and `cancel` share: choosing jobs by id, task and state."""
+"""What `retry` and `cancel` share: choosing jobs by id, task, state and other filters."""
 
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from ..api.job import find
 from ..core.errors import JobNotFound, UsageError
 from ..core.model import JobFilter
-from . import terminal
+from . import filters, terminal
 from .target import Target, each_or_all
 
 
@@ -15,7 +15,8 @@ async def change_jobs(
 ) -> int:
     """Call `change` on the selected jobs, and return how many it changed."""
     ids = tuple({job_id: None for several in args.ids for job_id in several})
-    if not (ids or args.types or args.states):
+    narrowing = filters.of(args)
+    if not (ids or args.types or args.states or narrowing):
         raise UsageError(f"say which jobs to {args.command}: by id, --type, or such as {example}")
     handles = await target.handles(args.types)
     named = await find(target.session, JobFilter(ids), len(ids)) if ids else []
@@ -26,7 +27,7 @@ async def change_jobs(
         )
     changed = 0
     for handle in each_or_all(handles):
-        changed += await change(ids or None, task=handle, state=args.states)
+        changed += await change(ids or None, task=handle, state=args.states, **narrowing)
     if changed < len(ids):
         before = {job.id: job.state for job in named}
         for job in await find(target.session, JobFilter(ids), len(ids)):

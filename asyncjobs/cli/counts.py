@@ -4,14 +4,24 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ..admin.wording import amount
 from ..api.queue import JobQueue
+from ..api.selection import Filters, job_filter
+from ..core.model import STATES
+from ..store.operations import searching
 from . import terminal
 
 Counts = Mapping[str, Mapping[str, int]]
 
 
-async def counts_of(jobs: JobQueue, handles: Sequence[str]) -> Counts:
+async def counts_of(jobs: JobQueue, handles: Sequence[str], only: Filters | None = None) -> Counts:
     """The counts of these tasks, or of every task if none is given."""
     counts = await jobs.counts()
+    if only:
+        session = jobs.engine.current()
+        found = await searching.counts(session.store, await job_filter(session, only))
+        counts = {
+            task.handle: dict(zip(STATES, found.get(task.id, [0] * len(STATES)), strict=True))
+            for task in (await session.catalog.load()).values()
+        }
     return {handle: counts[handle] for handle in handles or counts}
 
 

@@ -50,6 +50,16 @@ class _Parser(argparse.ArgumentParser):
         self.types()
         help = f"any of {', '.join(STATES)}; by default {usual}"
         self.value("--status", "S", values.states, help, action="extend", dest="states")
+        text = partial(options.not_blank, "it")
+        self.value("--in-group", "G", text, "only the jobs of this group")
+        help = "only with this text in the arguments, a key, the group or the error, in any case"
+        self.value("--search", "TEXT", text, help)
+        for name, what in (("--where", "argument"), ("--metadata", "metadata")):
+            help = f"only with exactly this {what}; may be repeated"
+            self.value(name, "NAME=VALUE", text, help, action="append")
+        self.value("--key", "KEY", text, "only with this unique or idempotency key")
+        self.value("--since", "T", values.moment, "only if enqueued since: 24h, 2027-01-31 09:30")
+        self.value("--until", "T", values.moment, "only if enqueued before then")
 
     def room(self) -> None:
         help = "at once in each process, in place of the queue's own setting"
@@ -166,8 +176,9 @@ def _looking(commands: _Commands) -> None:
         "count or list jobs",
         "--db jobs.db --group",
         "--db jobs.db --list --status failed --limit 20",
+        "--db jobs.db --list --where order=4711 --since 24h",
     )
-    show.selection("it counts queued jobs, and lists all but done and cancelled ones")
+    show.selection("it counts queued jobs, and lists done and cancelled ones only if filtered")
     show.flag("--group", "count for each task")
     show.flag("--list", "list jobs, oldest first")
     show.value("--limit", "N", values.limit, "list at most N jobs (default 100), or all")

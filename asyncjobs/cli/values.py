@@ -1,12 +1,14 @@
 """Values of options, as people type them. Each reader raises `InvalidValue`."""
 
 import re
+from datetime import UTC, datetime
 
+from ..api import criteria
 from ..api.selection import job_id
 from ..codec.durations import duration as duration
 from ..core import options
 from ..core.errors import InvalidValue
-from ..core.model import STATES, state_code
+from ..core.model import STATES, from_datetime, state_code, to_datetime
 
 _THOUSANDS = r"\d{1,3}(,\d{3})+"
 
@@ -23,6 +25,11 @@ def whole(text: str, least: int = 1, most: int = options.LARGEST_INTEGER) -> int
 
 def limit(text: str) -> int:
     return options.LARGEST_INTEGER if text.strip().lower() == "all" else whole(text)
+
+
+def moment(text: str) -> datetime:
+    """Fixed now, so that `24h` does not move while a command waits for an answer."""
+    return to_datetime(criteria.moment("it", text, from_datetime(datetime.now(UTC))))
 
 
 def names(text: str) -> list[str]:

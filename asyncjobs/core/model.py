@@ -8,7 +8,7 @@ import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
-from typing import Final, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 from . import options
 from .waits import Waits
@@ -26,6 +26,7 @@ CANCELLED: Final = 5
 # Ready, but behind another job of its key or group, and so out of the claim's way. As an index of
 # `STATES` it gives "queued", which is what users see, also in processes of the previous release.
 BLOCKED: Final = -6
+State = Literal["queued", "delayed", "running", "done", "failed", "cancelled"]
 STATES: Final = ("queued", "delayed", "running", "done", "failed", "cancelled")
 _STATE_SYNONYMS = {
     "unclaimed": "queued",
@@ -235,6 +236,21 @@ class RunnerReport:
 
 
 @dataclass(frozen=True)
+class Content:
+    """What a search asks of a job's texts: see `content.py`. A job must meet every part."""
+
+    search: str | None = None
+    # Arguments by name, each with the untagged values that it may have.
+    where: tuple[tuple[str, tuple[Any, ...]], ...] = ()
+    metadata: tuple[tuple[str, str], ...] = ()
+    key: str | None = None
+
+    @property
+    def reads_arguments(self) -> bool:
+        return self.search is not None or bool(self.where)
+
+
+@dataclass(frozen=True)
 class JobFilter:
     """Which jobs a listing or a bulk change covers. `None` does not narrow."""
 
@@ -244,3 +260,7 @@ class JobFilter:
     parent: int | None = None
     up_to: int | None = None
     group_key: str | None = None
+    # When it was enqueued: at or after the one, and before the other.
+    since: int | None = None
+    until: int | None = None
+    content: Content | None = None

@@ -1,6 +1,5 @@
 """From a checked call and its options to the record that is stored."""
 
-import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +9,7 @@ from typing import Any, Generic, TypedDict, TypeVar
 
 from ..core import options
 from ..core.errors import InvalidType, InvalidValue
+from ..core.keys import stored_key
 from ..core.model import DEFAULT_DEADLINE, IN_ORDER, Extras, NewJob, from_datetime, micros
 from ..core.options import Duration
 from ..core.standard import standard
@@ -88,9 +88,9 @@ class CallOptions:
         if (priority := given.get("priority")) is not None:
             new = replace(new, priority=check_priority(priority))
         if (key := given.get("unique_key")) is not None:
-            new = replace(new, unique_key=_key(key_text("unique_key", key)))
+            new = replace(new, unique_key=stored_key(key_text("unique_key", key)))
         if (key := given.get("idempotency_key")) is not None:
-            key = _key(key_text("idempotency_key", key))
+            key = stored_key(key_text("idempotency_key", key))
             new = replace(new, idempotency_key=key, has_extras=True)
         if (group := given.get("group")) is not None:
             new = replace(new, group_key=stored_group(group), has_extras=True)
@@ -169,7 +169,7 @@ def _with_extras(job: NewJob, definition: Definition, given: CallOptions) -> New
                 f"{handle} runs every job in order, and unique_key would merge them: to store a "
                 "call only once, give idempotency_key= instead"
             )
-        key = IN_ORDER + _key(in_order_by.key(named))
+        key = IN_ORDER + stored_key(in_order_by.key(named))
     debounce, longest_debounce = given.debounce or definition.debounce or _NO_DEBOUNCE
     if debounce:
         if job.unique_key is None:
@@ -256,9 +256,3 @@ def checked_children(
                 "to the parent"
             )
     return children
-
-
-def _key(key: str) -> str:
-    # Quoted, so that it is ASCII and differs from any key taken from arguments.
-    text = json.dumps(key)
-    return text if len(text) <= 64 else f'"{hashlib.sha256(text.encode()).hexdigest()}'

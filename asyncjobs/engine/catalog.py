@@ -90,10 +90,13 @@ class Catalog:
         decode = decode_value if definition is None else definition.signature.decode_arguments
         return secret_arguments.decoded(arguments, self._secrets[task], decode)
 
+    def has_secrets(self, task: int) -> bool:
+        return bool(self._secrets[task])
+
     def key_of(self, definition: Definition, arguments: str) -> str:
         """The key that `unique=True` takes from a call."""
         key = definition.signature.key_of(arguments)
-        if self._secrets[self.ids[definition.handle]]:
+        if self.has_secrets(self.ids[definition.handle]):
             return secret_arguments.key_for(key, self._store.secret)
         return key
 

@@ -59,7 +59,9 @@ def erased(stored: str, names: Set[str]) -> str | None:
     """A stored call as it is kept when its job is done, or `None` if it holds no secret."""
     named = json.loads(stored)
     secrets = named.keys() & names
-    return json.dumps(named | dict.fromkeys(secrets, _ERASED)) if secrets else None
+    # Without spaces, as every stored call is: searches rely on that.
+    kept = named | dict.fromkeys(secrets, _ERASED)
+    return json.dumps(kept, separators=(",", ":")) if secrets else None
 
 
 def erased_among(named: Mapping[str, Any]) -> list[str]:

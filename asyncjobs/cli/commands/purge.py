@@ -8,7 +8,7 @@ from ...admin.wording import amount
 from ...api.selection import USUALLY_PURGED
 from ...core.errors import UsageError
 from ...core.model import STATES
-from .. import terminal
+from .. import filters, terminal
 from ..counts import counts_of, total
 from ..target import each_or_all, opened
 
@@ -16,12 +16,12 @@ from ..target import each_or_all, opened
 async def purge(args: Namespace) -> int:
     states = list(dict.fromkeys(args.states or (STATES[state] for state in USUALLY_PURGED)))
     async with opened(args) as target:
-        handles = await target.handles(args.types)
+        handles, narrowing = await target.handles(args.types), filters.of(args)
         # Jobs that arrive while the question is open were not agreed to.
         newest = max(
             (job.id for job in await target.jobs.list(limit=1, newest_first=True)), default=0
         )
-        counts = await counts_of(target.jobs, handles)
+        counts = await counts_of(target.jobs, handles, narrowing)
         if not (matching := total(counts, states)):
             terminal.say(f"Nothing to delete: no such job is {' or '.join(states)}.")
             return 0
@@ -34,7 +34,7 @@ async def purge(args: Namespace) -> int:
         # A state that had no job was not shown, so nobody has agreed to lose what it has now.
         shown = [state for state in states if total(counts, [state])]
         deleted = [
-            await target.jobs.purge(task=each, state=shown, up_to=newest)
+            await target.jobs.purge(up_to=newest, **narrowing | {"task": each, "state": shown})
             for each in each_or_all(handles)
         ]
     terminal.say(f"Deleted {amount(sum(deleted), 'job')}.")

@@ -1,6 +1,7 @@
 """Cancelling, purging and pruning, a chunk at a time so that enqueues can go on."""
 
 from collections.abc import AsyncIterator, Collection, Sequence
+from dataclasses import replace
 from time import monotonic
 from typing import Any
 
@@ -9,7 +10,7 @@ from ...core.model import DONE, RUNNING, SECOND, JobFilter
 from ..base import Store
 from ..schema.tables import CANCELS_CHILDREN, EXPIRING
 from ..sql import CHUNK, Operation, Query, Transaction, chunks
-from . import changes, children, inspection, lines, rows, stuck, waking
+from . import changes, children, inspection, lines, rows, searching, stuck, waking
 from .chunker import Chunker
 from .rows import Deleted
 
@@ -30,7 +31,6 @@ async def cancel(store: Store, wanted: JobFilter) -> int:
 
     def step(tx: Transaction, ids: Sequence[int]) -> Operation[int]:
         yield from tx.lock_queue()
-        where, parameters = inspection.matching(tx, JobFilter(tuple(ids), states=wanted.states))
         moves = [
             (
                 job,
@@ -41,7 +41,7 @@ async def cancel(store: Store, wanted: JobFilter) -> int:
                     stuck=(job.id, job.claim) in abandoned,
                 ),
             )
-            for job in (yield from rows.select(f"{where} ORDER BY id FOR UPDATE", **parameters))
+            for job in (yield from searching.lock(tx, wanted, ids))
         ]
         return len((yield from changes.apply(tx, moves)))
 
@@ -57,6 +57,8 @@ async def purge(store: Store, wanted: JobFilter) -> int:
 
     def step(tx: Transaction, ids: Sequence[int]) -> Operation[list[Deleted]]:
         yield from tx.lock_queue()
+        if wanted.content is not None:
+            ids = [job.id for job in (yield from searching.lock(tx, wanted, ids))]
         where, parameters = _purgeable(tx, wanted)
         deleted = yield from rows.delete(
             f"id IN :chunk AND {where} AND {_DELETABLE} ORDER BY id FOR UPDATE",
@@ -78,12 +80,14 @@ async def purge(store: Store, wanted: JobFilter) -> int:
     return count
 
 
-def count_purgeable(tx: Transaction, wanted: JobFilter) -> Operation[int]:
-    where, parameters = _purgeable(tx, wanted)
-    [[count]] = yield Query(
-        f"SELECT count(*) FROM asyncjobs_jobs AS job WHERE {where}", **parameters
-    )
-    return int(count)
+async def count_purgeable(store: Store, wanted: JobFilter) -> int:
+    def among(tx: Transaction, ids: Sequence[int]) -> Operation[int]:
+        where, parameters = _purgeable(tx, wanted)
+        sql = f"SELECT count(*) FROM asyncjobs_jobs AS job WHERE id IN :chunk AND {where}"
+        [[count]] = yield Query(sql, chunk=list(ids), **parameters)
+        return int(count)
+
+    return sum([await store.read(among, ids) async for ids in matching_ids(store, wanted)])
 
 
 class Pruner:
@@ -125,19 +129,16 @@ class Pruner:
 
 async def matching_ids(store: Store, wanted: JobFilter) -> AsyncIterator[Sequence[int]]:
     """The ids of the wanted jobs in chunks, each read when it is asked for."""
-    # Jobs enqueued meanwhile are not covered, or a busy queue would never let this end.
-    last, after = await store.read(_last_id), 0
-    while ids := await store.read(_next_ids, wanted, after, last):
-        yield ids
-        if len(ids) < CHUNK:
-            break
-        after = ids[-1]
+    async for found in searching.scan(store, wanted):
+        yield [job.id for job in found]
 
 
 def _purgeable(tx: Transaction, wanted: JobFilter) -> tuple[str, dict[str, Any]]:
     """Like `inspection.matching`, but sparing the ended children that a parent may yet read."""
-    where, parameters = inspection.matching(tx, wanted)
-    reader = _PARENT.format(f"AND +state <> {DONE} AND NOT coalesce({where}, false)")
+    where, parameters = inspection.matching(tx, replace(wanted, content=None))
+    # SQL cannot tell whether a search finds the parent too. If so, its children go with it.
+    is_purged = where if wanted.content is None else "false"
+    reader = _PARENT.format(f"AND +state <> {DONE} AND NOT coalesce({is_purged}, false)")
     return f"{where} AND (parent IS NULL OR +state < {DONE} OR {reader} IS NULL)", parameters
 
 
@@ -166,22 +167,3 @@ def _old_jobs(tx: Transaction, since: int, before: int) -> Operation[list[tuple[
         before=before,
     )
     return found
-
-
-def _last_id(tx: Transaction) -> Operation[int]:
-    last = yield Query("SELECT id FROM asyncjobs_jobs ORDER BY id DESC LIMIT 1")
-    return int(last[0][0]) if last else 0
-
-
-def _next_ids(
-    tx: Transaction, wanted: JobFilter, after: int, last: int
-) -> Operation[tuple[int, ...]]:
-    where, parameters = inspection.matching(tx, wanted)
-    found = yield Query(
-        f"SELECT id FROM asyncjobs_jobs WHERE {where} AND id > :after AND id <= :last "
-        f"ORDER BY id LIMIT {CHUNK}",
-        after=after,
-        last=last,
-        **parameters,
-    )
-    return tuple(job_id for (job_id,) in found)

@@ -32,7 +32,13 @@ def matching(tx: Transaction, wanted: JobFilter) -> tuple[str, dict[str, Any]]:
 
     It is written to walk jobs in the order of their ids, so that paging never sorts a backlog.
     """
+    if wanted.content is not None:
+        raise ValueError("SQL alone cannot decide a search: use searching.py")
     terms = ["true"]
+    if wanted.since is not None:
+        terms.append("enqueued_at >= :since")
+    if wanted.until is not None:
+        terms.append("enqueued_at < :until")
     if wanted.ids is not None:
         terms.append("id IN :ids")
     if wanted.task is not None:
@@ -59,6 +65,8 @@ def matching(tx: Transaction, wanted: JobFilter) -> tuple[str, dict[str, Any]]:
         "parent": wanted.parent,
         "up_to": wanted.up_to,
         "group_key": wanted.group_key,
+        "since": wanted.since,
+        "until": wanted.until,
         "now": tx.now,
     }
 

@@ -1,15 +1,25 @@
 """Retrying jobs. A parent resumes, together with those of its children that it still needs."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from ...core import transitions
-from ...core.model import CANCELLED, DONE, FAILED, ITS_CANCELLATION, NOTHING, RUNNING, JobFilter
+from ...core.model import (
+    CANCELLED,
+    DONE,
+    FAILED,
+    ITS_CANCELLATION,
+    NOTHING,
+    RUNNING,
+    JobFilter,
+    JobRow,
+)
 from ...core.waits import Waits
 from ..base import Store
 from ..sql import Change, Operation, Query, Transaction, chunks
-from . import bulk, changes, children, inspection, rows, steps
+from . import bulk, changes, children, rows, searching, steps
 from .chunker import Chunker
+
+_ENDED = JobFilter(states=(FAILED, CANCELLED, DONE))
 
 
 async def retry(store: Store, wanted: JobFilter) -> int:
@@ -18,33 +28,38 @@ async def retry(store: Store, wanted: JobFilter) -> int:
     await children.finish_cancelling(store)
     chunker = Chunker(store)
 
-    async def retry_these(ids: Sequence[int], states: tuple[int, ...] | None) -> list[int]:
-        done = await chunker.each(ids, partial(_retry, states=states), deletes=True)
-        return [job for chunk in done for job in chunk]
-
     parents: set[int] = set()
+    # The parents, and those of their descendants that they need, which no filter has to cover.
+    needed: set[int] = set()
+
+    def step(tx: Transaction, ids: Sequence[int]) -> Operation[list[int]]:
+        yield from tx.lock_queue()
+        theirs = {job for job in ids if job in needed and job not in parents}
+        jobs = yield from searching.lock(tx, wanted, [job for job in ids if job not in theirs])
+        if theirs:
+            jobs += yield from searching.lock(tx, _ENDED, list(theirs))
+        return (yield from _retry(tx, sorted(jobs)))
+
+    async def retry_these(ids: Sequence[int]) -> list[int]:
+        return [job for chunk in await chunker.each(ids, step, deletes=True) for job in chunk]
+
     changed = 0
     async for ids in bulk.matching_ids(store, wanted):
         parents.update(await store.read(_ended_parents, ids))
-        changed += len(await retry_these([job for job in ids if job not in parents], wanted.states))
-    needed, level = set(parents), list(parents)
+        changed += len(await retry_these([job for job in ids if job not in parents]))
+    needed.update(level := list(parents))
     while level:
         found = [await store.read(_needed_children, ids) for ids in chunks(level)]
         needed.update(level := [child for chunk in found for child in chunk])
     # Children have higher ids, and go first: a parent must not run before they are live again.
     for ids in chunks(sorted(needed, reverse=True)):
         await store.write(_withdraw_cancellations, [job for job in ids if job not in parents])
-        retried = await retry_these(ids, (FAILED, CANCELLED, DONE))
+        retried = await retry_these(ids)
         changed += len(parents.intersection(retried))
     return changed
 
 
-def _retry(
-    tx: Transaction, ids: Sequence[int], states: tuple[int, ...] | None
-) -> Operation[list[int]]:
-    yield from tx.lock_queue()
-    where, parameters = inspection.matching(tx, JobFilter(tuple(ids), states=states))
-    jobs = yield from rows.select(f"{where} ORDER BY id FOR UPDATE", **parameters)
+def _retry(tx: Transaction, jobs: list[JobRow]) -> Operation[list[int]]:
     yield from rows.delete_records([job.id for job in jobs if transitions.starts_over(job)])
     firsts = yield from steps.first_children([job.id for job in jobs if job.children])
     moves = [(job, transitions.retried(job, tx.now, firsts.get(job.id))) for job in jobs]

@@ -19,7 +19,7 @@ from ...core.model import (
     JobRow,
 )
 from ...engine.session import Session
-from ...store.operations import inspection, viewing
+from ...store.operations import inspection, searching, viewing
 from ..messages import Reply
 from . import as_of, filters
 from .parameters import Parameters
@@ -66,7 +66,7 @@ async def _selection(session: Session, given: Parameters, usual: tuple[int, ...]
 async def _preview(session: Session, wanted: JobFilter) -> Reply:
     # The moment comes first, so that a change covers no job that was not counted.
     moment = await as_of.now(session)
-    matching = await session.store.read(inspection.count, wanted)
+    matching = await searching.count(session.store, wanted)
     return json_reply({"matching": matching, "as_of": moment})
 
 

@@ -11,11 +11,8 @@ NAMES = ("ids", "task", "state", "group", "parent")
 
 
 async def read(session: Session, given: Parameters) -> JobFilter:
-    wanted = await selection.job_filter(
-        session.catalog,
-        given.numbers("ids"),
-        given.text("task"),
-        given.listed("state"),
-        group=given.text("group"),
+    filters = selection.Filters(
+        task=given.text("task"), state=given.listed("state"), group=given.text("group")
     )
+    wanted = await selection.job_filter(session, filters, given.numbers("ids"))
     return replace(wanted, parent=given.number("parent"))
