@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from .admin.doctor import Finding
+from .admin.finding import Finding
 from .admin.status import TaskInfo
 from .api.groups import GroupInfo
 from .api.job import Job

@@ -10,6 +10,7 @@ from ..core.reenable import Verdict
 from ..store.base import Store
 from ..store.operations import held_back, writability
 from ..store.operations.held_back import HeldBack
+from .finding import Finding as Finding
 from .obstacles import Obstacle, obstacle
 from .status import RunnerInfo, Status, TaskInfo, oldest_waits
 from .wording import amount, span
@@ -20,25 +21,6 @@ LONG_WAIT = 10.0
 LONG_SILENCE = 18.0
 # A rate that only matched the inflow would never work off the backlog.
 _HEADROOM = 1.25
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One reason why jobs wait, and what cures it. Commands in `fix` stand between backticks.
-
-    `kind` is one word, such as `stuck`; the troubleshooting page lists them. `task` is a handle,
-    or `None` when the finding is not about one task.
-    """
-
-    kind: str
-    problem: str
-    fix: str
-    task: str | None = None
-
-    @property
-    def is_advice(self) -> bool:
-        """Whether it is only a warning: no job waits because of it."""
-        return self.kind == "shared-file"
 
 
 @dataclass(frozen=True)
@@ -69,6 +51,9 @@ async def diagnose(store: Store, status: Status) -> list[Finding]:
         for task in status.tasks
         if task.counts["queued"] or _misses_its_schedule(task, status)
     ]
+    # Enabling such a task would only lead to the next finding.
+    unknown = [wait for wait in waits if alive and not wait.runners and not wait.task.manual]
+    waits = [wait for wait in waits if not alive or wait.runners or wait.task.manual]
     enabled = [wait for wait in waits if wait.obstacle is not Obstacle.DISABLED]
     held = await store.read(held_back.summary)
     # The long wait of a job that no runner fits says nothing about the runners' speed.
@@ -84,7 +69,8 @@ async def diagnose(store: Store, status: Status) -> list[Finding]:
         *_held_back(held, status),
         *_runner_problems(alive),
         *(_disabled(wait) for wait in waits if wait.obstacle is Obstacle.DISABLED),
-        *_without_runner([wait for wait in enabled if not wait.runners], alive),
+        *map(_unknown_task, unknown),
+        *_without_runner([wait for wait in enabled if not wait.runners]),
         *_long_waits(slow, status),
     ]
 
@@ -199,37 +185,48 @@ def _disabled(wait: _Wait) -> Finding:
     return Finding(
         "disabled",
         f"{handle} is disabled. {_waiting([wait])}",
-        f"Run `asyncjobs enable {quote(handle)}`.",
+        f"Run `asyncjobs enable {quote(handle)}`.{'' if wait.runners else _if_gone(wait.task)}",
         handle,
     )
 
 
-def _without_runner(waits: Sequence[_Wait], alive: Sequence[RunnerInfo]) -> Iterator[Finding]:
-    if not alive and (usual := [wait for wait in waits if not wait.task.manual]):
+def _without_runner(waits: Sequence[_Wait]) -> Iterator[Finding]:
+    if usual := [wait for wait in waits if not wait.task.manual]:
         yield Finding(
             "no-runner",
             f"No runner is alive. {_waiting(usual)}",
             "Start the app, with a run_rate other than 0, or run `asyncjobs run --wait`.",
         )
     for wait in waits:
-        handle = wait.task.handle
         if wait.obstacle is Obstacle.MANUAL:
+            handle = wait.task.handle
             yield Finding(
                 "manual",
                 f"{handle} is manual, and no runner names it. {_waiting([wait])}",
-                f"Run {_run_command(handle)}.",
+                f"Run {_run_command(handle)}.{_if_gone(wait.task)}",
                 handle,
             )
-        elif alive:
-            yield Finding(
-                "unknown-task",
-                f"No live runner takes {handle}: their code does not define it, or they were "
-                f"started for other types. {_waiting([wait])}",
-                f"Import its module in the app and restart that, or run {_run_command(handle)} "
-                "with code that defines it. If the task is gone for good, run "
-                f"`asyncjobs cancel --type {quote(handle)}`.",
-                handle,
-            )
+
+
+def _unknown_task(wait: _Wait) -> Finding:
+    handle = wait.task.handle
+    enable = ", and enable it" if wait.obstacle is Obstacle.DISABLED else ""
+    return Finding(
+        "unknown-task",
+        f"No live runner takes {handle}: their code does not define it, or they were started for "
+        f"other types. {_waiting([wait])}",
+        f"Import its module in the app and restart that, or run {_run_command(handle)} with code "
+        f"that defines it{enable}.{_if_gone(wait.task)}",
+        handle,
+    )
+
+
+def _if_gone(task: TaskInfo) -> str:
+    """Only forgetting a task ends its schedules, and it must have no unfinished job by then."""
+    name = quote(task.handle)
+    has_jobs = any(task.counts[state] for state in ("queued", "delayed", "running"))
+    cancel = f"`asyncjobs cancel --type {name}` and then " if has_jobs else ""
+    return f" If the task is gone for good, run {cancel}`asyncjobs forget {name}`."
 
 
 def _long_waits(waits: Sequence[_Wait], status: Status) -> Iterator[Finding]:

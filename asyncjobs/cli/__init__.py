@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from ..core.errors import Error
+from ..core.errors import Error, for_operators
 from . import log, parser, terminal
 
 __all__ = ["main"]
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             status: int = asyncio.run(command(args))
             return status
     except Error as error:
-        terminal.note(f"asyncjobs: {error}")
+        terminal.note(f"asyncjobs: {for_operators(error)}")
         return 2
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -83,3 +83,11 @@ def did_you_mean(given: str, known: Iterable[str]) -> str:
     by_folded = {name.casefold(): name for name in known}
     nearest = difflib.get_close_matches(given.strip().casefold(), by_folded, n=1)
     return f" (did you mean {by_folded[nearest[0]]!r}?)" if nearest else ""
+
+
+def for_operators(error: Error) -> str:
+    """The error's message, without advice for code that waits for its own transaction."""
+    cause, is_locked, _ = str(error).partition(". If the calling code ")
+    if is_locked:
+        return f"{cause}. Try again, or end the transaction or the stopped process that holds it"
+    return cause

@@ -309,3 +309,16 @@ async def test_a_database_that_takes_no_writes_gives_exit_status_one(site, datab
     assert status == 1
     assert out.startswith("unwritable:") and "Nothing is holding jobs up" not in out
     assert (await site.call("doctor")).status == 0
+
+
+@on_sqlite
+async def test_a_locked_database_gives_operators_no_advice_for_programmers(
+    site, database, monkeypatch
+):
+    monkeypatch.setattr("asyncjobs.store.sqlite.connection.PATIENCE", 0.05)
+    with closing(sqlite3.connect(database, isolation_level=None)) as holder:
+        holder.execute("BEGIN IMMEDIATE")
+        doctor, disable = await site.call("doctor"), await site.call("disable", "greet")
+    assert doctor.out.startswith("unwritable:")
+    assert disable.refused("stayed locked", "end the transaction")
+    assert "using(" not in doctor.out + disable.err

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 
-from ...core.errors import StoreError
+from ...core.errors import StoreError, for_operators
 from ..base import Store
 from ..sql import Change, Operation, Transaction
 
@@ -20,7 +20,7 @@ async def problem(store: Store) -> str | None:
     except TimeoutError:
         return f"{store.name} has kept a write waiting for {LONGEST_WAIT:g} s: it is locked or slow"
     except StoreError as error:
-        return str(error)
+        return for_operators(error)
     return None
 
 
