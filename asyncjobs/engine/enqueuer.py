@@ -25,13 +25,15 @@ class Enqueuer:
         if connection is None:
             jobs = await self._store.enqueue(calls)
         else:
-            jobs = await self._store.write_on(connection, partial(enqueueing.enqueue, calls=calls))
+            jobs = await self._store.write_on(
+                connection, partial(enqueueing.enqueue, calls=calls, is_all=True)
+            )
         self._announce(jobs)
         return jobs
 
     def enqueue_blocking(self, calls: Sequence[NewJob], connection: object) -> list[JobRow]:
         """In the transaction of a synchronous connection, on that connection's thread."""
-        work = partial(enqueueing.enqueue, calls=calls)
+        work = partial(enqueueing.enqueue, calls=calls, is_all=True)
         return self._store.write_on_blocking(connection, work, self._announce)
 
     def _announce(self, jobs: list[JobRow]) -> None:

@@ -82,5 +82,5 @@ class Session:
             await asyncio.gather(self._opening, return_exceptions=True)
         await self.results.close()
         await self.watchers.close()
-        await self.store.writer.flush()
+        await self.store.flush()
         await self.store.close()

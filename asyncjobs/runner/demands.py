@@ -1,6 +1,6 @@
 """What a runner asks the store for, and what follows from the answer."""
 
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Callable, Collection, Sequence, Set
 from dataclasses import dataclass
 from time import monotonic
 from typing import NamedTuple
@@ -36,6 +36,8 @@ class Policy:
     # Live views of the jobs whose page is not written yet, and of those whose result is awaited.
     held: Set[int] = frozenset()
     awaited: Set[int] = frozenset()
+    # See `Store.unannounced_since`.
+    unannounced_since: Callable[[], int | None] = lambda: None
 
     def takes(self, task: Definition) -> bool:
         return not task.manual if self.handles is None else task.handle in self.handles
@@ -117,6 +119,7 @@ class Demands:
             threads_ahead=threads_ahead,
             groups_first=self._groups_first,
             closed=self._closed,
+            stored_before=policy.unannounced_since(),
             credit=credit,
             awaited=self._credit.exempt(policy.awaited),
             max_wait=max_wait,

@@ -5,16 +5,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from time import monotonic
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
-from ..core.model import JobRow, NewJob, RunnerRow
+from ..core.model import JobRow, NewJob, RunnerRow, micros
 from ..runtime.blocked import on_callers_thread
 from ..runtime.current import in_job
 from ..runtime.gil import GilYielder
 from ..runtime.listeners import Listeners
 from .borrowing import is_blocking
 from .group_commit.gathered import SetOperation
-from .group_commit.writer import Writer
+from .group_commit.writer import Commit, Writer
 from .retrying import retry_inside_job
 from .sql import Operation, T, Transaction, Work
 
@@ -52,9 +53,7 @@ class Store(ABC):
         # Called after each commit of this process.
         self.on_commit: Listeners[[]] = Listeners()
         self._gil_yielder = GilYielder()
-        self.writer = Writer(
-            lambda work: self._gil_yielder.wait(self._commit(work)), self.on_commit.notify, PATIENCE
-        )
+        self.writer = self._enqueues_writer = self._new_writer(self._commit)
         # Added to the clock, so that tests can move time.
         self.clock_offset = 0
         # Called shortly after any process may have changed something, once for several changes.
@@ -88,8 +87,8 @@ class Store(ABC):
         """Store new jobs in the next commit, all or none."""
         # Pages take this path, so they are spared the call that only jobs need.
         if in_job():
-            return retry_inside_job(partial(self.writer.enqueue, calls))
-        return self.writer.enqueue(calls)
+            return retry_inside_job(partial(self._enqueues_writer.enqueue, calls))
+        return self._enqueues_writer.enqueue(calls)
 
     def gather(self, operation: SetOperation[Part, T], part: Part, size: int) -> Awaitable[T]:
         """Have the next commit run one operation for this part and for those of other callers."""
@@ -125,6 +124,21 @@ class Store(ABC):
             self._loop.call_soon_threadsafe(follow_up)
         return result
 
+    async def flush(self) -> None:
+        """Wait until nothing is left to write, except what is postponed."""
+        await self._enqueues_writer.flush()
+        await self.writer.flush()
+
+    def unannounced_since(self) -> int | None:
+        """If a claim could see a new job before its caller has it: the earliest time of such a job.
+
+        It cannot where enqueues and claims share their commits.
+        """
+        if self._enqueues_writer is self.writer:
+            return None
+        began = self._enqueues_writer.unanswered_since
+        return self.clock() - (0 if began is None else micros(monotonic() - began))
+
     def is_gone(self) -> bool:
         """Whether the database was deleted or replaced, so that only a new store can use it."""
         return False
@@ -135,6 +149,11 @@ class Store(ABC):
     async def hazards(self) -> list[Hazard]:
         """What `doctor` should report about the database itself."""
         return []
+
+    def _new_writer(self, commit: Commit) -> Writer:
+        return Writer(
+            lambda work: self._gil_yielder.wait(commit(work)), self.on_commit.notify, PATIENCE
+        )
 
     @abstractmethod
     async def open(self, *, create: bool) -> None:

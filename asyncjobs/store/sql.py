@@ -62,10 +62,37 @@ class Change(Statement):
     __slots__ = ()
 
 
-class Insert(Statement):
-    """An `INSERT` into the jobs table, answered with the new ids in the order of its rows."""
+class Deferred(Change):
+    """A change of so many `rows` whose answer is not used, and whose parameters are all integers.
 
-    __slots__ = ()
+    A store may send it with the next statement or the commit, or if it `may_be_last`, only with
+    the commit.
+    """
+
+    __slots__ = ("may_be_last", "rows")
+
+    def __init__(
+        self, sql: str, /, *, rows: int, may_be_last: bool = False, **parameters: Any
+    ) -> None:
+        super().__init__(sql, **parameters)
+        self.rows = rows
+        self.may_be_last = may_be_last
+
+
+class Insert(Statement):
+    """An `INSERT` into the jobs table, answered with the new ids in the order of its rows.
+
+    If `large` is not `None`, the operation does nothing more than to store those arguments, each
+    given with the position of its job. A store may then do both in one statement, which commits.
+    """
+
+    __slots__ = ("large",)
+
+    def __init__(self, sql: str, large: Sequence[tuple[int, str]] | None, fresh: Rows) -> None:
+        self.sql = sql
+        self.parameters = {"fresh": fresh}
+        self.bulky = False
+        self.large = large
 
 
 Operation = Generator[Statement, Any, T]

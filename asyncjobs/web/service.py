@@ -114,6 +114,7 @@ class Service:
             max_wait=self._max_wait(),
             held=session.holds.jobs,
             awaited=session.results.waiters.keys(),
+            unannounced_since=session.store.unannounced_since,
         )
         running_job = partial(RunningJob, session)
         return Runner(session, self.jobs.engine.settings, running_job, credit, policy, self._report)

@@ -9,7 +9,7 @@ import asyncpg
 from asyncjobs.store.postgres import dialect, link, liveness, store, transactions
 from benchmarks.servers import LOOPBACK
 
-_COMMIT = b"Q\0\0\0\x0bCOMMIT\0"
+_COMMIT = b" COMMIT;"
 
 
 def shorten_periods(monkeypatch):
@@ -52,6 +52,8 @@ class Proxy:
         self._then = None
         self.refusing = False
         self.commits_lost = 0
+        # What the clients have sent, a round trip at a time.
+        self.requests = []
 
     async def __aenter__(self):
         self._listener = await asyncio.start_server(self._serve, LOOPBACK, 0)
@@ -73,7 +75,8 @@ class Proxy:
         self.refusing = False
 
     def lose_commit(self, marker, *, delivered, then=None):
-        """Hang up on the client at its next COMMIT after the server has said `marker`.
+        """Hang up on the client at its next COMMIT after the server has said `marker`, or when
+        the client itself says it.
 
         The server's end stays open. `then` is awaited before the client learns of it.
         """
@@ -105,7 +108,8 @@ class Proxy:
         answering = asyncio.create_task(answers())
         try:
             while data := await self._next(from_client):
-                if marked and self._marker and data == _COMMIT:
+                self.requests.append(data)
+                if self._marker and (self._marker in data or (marked and _COMMIT in data)):
                     losing, self._marker = True, None
                     self.commits_lost += 1
                     if self._delivered:

@@ -88,7 +88,7 @@ def write(batch: Batch, tx: Transaction) -> Operation[Written]:
         untried = Batch([], items.untried, stored.untried + too_many)
     else:
         results = yield from _in_order(tx, batch.items, chunking.CHUNK_SECONDS)
-        answers += results + (yield from _enqueue(tx, enqueues))
+        answers += results + (yield from _enqueue(tx, enqueues, is_all=not answers and not results))
         held = Batch([], [], [])
         untried = Batch([], batch.items[len(results) :], too_many)
     return Written(answers, held, untried, tx.follow_ups)
@@ -117,11 +117,14 @@ def _in_order(
     return answers
 
 
-def _enqueue(tx: Transaction, enqueues: Sequence[Enqueue]) -> Operation[list[Answer]]:
+def _enqueue(
+    tx: Transaction, enqueues: Sequence[Enqueue], is_all: bool = False
+) -> Operation[list[Answer]]:
     """Store the jobs of all these callers with one set of statements."""
     if not enqueues:
         return []
-    jobs = yield from enqueueing.enqueue(tx, [call for each in enqueues for call in each.calls])
+    calls = [call for each in enqueues for call in each.calls]
+    jobs = yield from enqueueing.enqueue(tx, calls, is_all)
 
     def answer() -> None:
         end = 0

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context
 from functools import partial
-from time import perf_counter
+from time import monotonic, perf_counter
 from typing import Any, Protocol
 
 from ...core.errors import StoreError
@@ -55,6 +55,8 @@ class Writer:
         self._is_requested = False
         self._participants: list[Participant] = []
         self._postponed = Postponed(patience, self._wake)
+        # When the commit began whose callers have yet to run, by `monotonic`.
+        self.unanswered_since: float | None = None
 
     def write(self, work: Work[T]) -> asyncio.Future[T]:
         future: asyncio.Future[T] = self._loop.create_future()
@@ -115,12 +117,17 @@ class Writer:
     async def _run(self) -> None:
         try:
             while self._items or self._enqueues or self._postponed.due or self._is_requested:
+                self.unanswered_since = monotonic()
                 await self._commit_batch(self._take_batch())
+                self._loop.call_soon(self._callers_have_run)
                 # Callers run before the next commit. So they can hold their new jobs back before
                 # this process claims them, and what they write next joins the next batch.
                 await _let_the_loop_catch_up()
         finally:
             self._task = None
+
+    def _callers_have_run(self) -> None:
+        self.unanswered_since = None
 
     def _take_batch(self) -> Batch:
         self._is_requested = False

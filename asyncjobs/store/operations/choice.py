@@ -43,6 +43,8 @@ class Demand(NamedTuple):
     groups_first: bool = False
     # Tasks whose rate limits an earlier claim found used up, and until when.
     closed: Mapping[int, int] = {}
+    # Jobs that are stored from this time on may be missing from `held`, and are left too.
+    stored_before: int | None = None
 
 
 class Choice:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ...core import transitions
 from ...core.model import BLOCKED, ITS_TURN_IN_GROUP, QUEUED, SECOND, JobRow
-from ..sql import Change, Operation, Query, Transaction
+from ..sql import Deferred, Operation, Query, Transaction
 from . import backlog, children, expiry, keys, limits, rows
 from .choice import Choice, Demand
 from .limits import TaskLimits
@@ -15,6 +15,8 @@ from .turns import Turns
 _NOT_HELD = " AND +job.id NOT IN :held AND coalesce(job.parent, 0) NOT IN :held"
 # A job may have been stored this long after the transaction that sees it began.
 _OVERLAP = 10 * SECOND
+# Any later, and it was stored before the clock was set back.
+_STORED_BEFORE = f" AND job.enqueued_at NOT BETWEEN :before AND :now + {_OVERLAP}"
 # How long to leave a group to the runner that is claiming from it.
 _CONTENDED_FOR = SECOND // 200
 
@@ -86,6 +88,7 @@ class _Search:
         self._tasks = tasks
         self._choice = choice
         self._condition = _NOT_HELD if demand.held else ""
+        self._condition += "" if demand.stored_before is None else _STORED_BEFORE
         self.limited = self.more = self.was_contended = False
 
     def awaited(self) -> Operation[list[JobRow]]:
@@ -148,6 +151,7 @@ class _Search:
                     tasks=tasks,
                     limit=limit,
                     held=self._demand.held,
+                    before=self._demand.stored_before,
                     runner=self._demand.runner,
                     now=self._tx.now,
                     **parameters,
@@ -178,7 +182,8 @@ class _Search:
         taken = self._choice.take(found, count)
         self.more |= self._choice.more
         if taken:
-            yield Change(_CLAIM, ids=[job.id for job in taken], runner=demand.runner, now=tx.now)
+            ids = [job.id for job in taken]
+            yield Deferred(_CLAIM, rows=len(ids), ids=ids, runner=demand.runner, now=tx.now)
         if turns is not None:
             yield from turns.finish(taken, tx.now if turn is None else turn)
             self.more |= turns.more

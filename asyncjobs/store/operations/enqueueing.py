@@ -8,15 +8,20 @@ from ..sql import Operation, Rows, Transaction, chunks
 from . import lines, rows, twins
 
 
-def enqueue(tx: Transaction, calls: Sequence[NewJob]) -> Operation[list[JobRow]]:
-    """Store calls with their children. Returns a job for each call, in order."""
+def enqueue(
+    tx: Transaction, calls: Sequence[NewJob], is_all: bool = False
+) -> Operation[list[JobRow]]:
+    """Store calls with their children. Returns a job for each call, in order.
+
+    `is_all` says that the transaction does nothing else.
+    """
     now = tx.now
     jobs = [transitions.created(call, now) for call in calls]
     if not any([call.unique_key or call.extras or call.children for call in calls]):  # noqa: C419 - a list is faster on this hot path
-        return (yield from rows.insert(jobs))
+        return (yield from rows.insert(jobs, is_all=is_all))
     if any(job.idempotency_key for job in jobs):
         return (yield from _enqueue_once(tx, calls, jobs))
-    return (yield from _store(tx, calls, jobs))
+    return (yield from _store(tx, calls, jobs, is_all and not any(call.children for call in calls)))
 
 
 def add_children(
@@ -30,12 +35,12 @@ def add_children(
 
 
 def _store(
-    tx: Transaction, calls: Sequence[NewJob], jobs: Sequence[JobRow]
+    tx: Transaction, calls: Sequence[NewJob], jobs: Sequence[JobRow], is_all: bool = False
 ) -> Operation[list[JobRow]]:
     if any(map(transitions.is_waiting_twin, jobs)):
         stored = yield from twins.insert_or_merge(tx, calls, jobs)
     else:
-        stored = yield from rows.insert(lines.lined_up(jobs))
+        stored = yield from rows.insert(lines.lined_up(jobs), is_all=is_all)
     children = [
         (job.id, child)
         for call, job in zip(calls, stored, strict=True)

@@ -1,5 +1,6 @@
 """One-time values of internal requests, shared by every process so that a replay earns nothing."""
 
+from ...core.model import SECOND
 from ..sql import Change, Operation, Transaction
 
 
@@ -15,3 +16,5 @@ def spend(tx: Transaction, nonce: str, expires: int) -> Operation[bool]:
 
 def forget_expired(tx: Transaction) -> Operation[None]:
     yield Change("DELETE FROM asyncjobs_nonces WHERE expires < :now", now=tx.now)
+    # A receipt is of use only until its enqueue has returned.
+    yield Change("DELETE FROM asyncjobs_receipts WHERE at < :old", old=tx.now - 3600 * SECOND)

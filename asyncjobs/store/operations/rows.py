@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 from ...core.model import DONE, RUNNING, JobRow
 from ..schema.tables import column_type, columns_of
-from ..sql import Change, Insert, Operation, Query, Rows, Transaction, chunks
+from ..sql import CHUNK, Change, Insert, Operation, Query, Rows, Transaction, chunks
 from . import tallies
 
 # In the order of `JobRow`'s fields, so that an answer's rows can be taken as they come.
@@ -84,17 +84,23 @@ def with_arguments(jobs: list[JobRow]) -> Operation[list[JobRow]]:
     return [job._replace(arguments=large[job.id]) if job.id in large else job for job in jobs]
 
 
-def insert(jobs: Sequence[JobRow]) -> Operation[list[JobRow]]:
-    """Store new jobs, and return them with their ids."""
+def insert(jobs: Sequence[JobRow], *, is_all: bool = False) -> Operation[list[JobRow]]:
+    """Store new jobs, and return them with their ids. `is_all` says that nothing will follow."""
     stored: list[JobRow] = []
     for chunk in chunks(jobs):
         columns = _by_column(chunk)
         given = {name: columns[name] for name in _GIVEN_AT_INSERT}
         given |= {name: columns[name] for name in _EXTRAS if any(columns[name])}
         any_large = max(map(len, given["arguments"])) > LONGEST_INLINE
+        large: list[tuple[int, str]] | None = [] if is_all and len(jobs) <= CHUNK else None
         if any_large:
+            if large is not None:
+                large = [
+                    each for each in enumerate(given["arguments"]) if len(each[1]) > LONGEST_INLINE
+                ]
+                large = large if sum(len(text) for _, text in large) < _TEXT_PER_STATEMENT else None
             given["arguments"] = list(map(_inline, given["arguments"]))
-        columns["id"] = yield Insert(_insert_into(tuple(given)), fresh=Rows(**given))
+        columns["id"] = yield Insert(_insert_into(tuple(given)), large, Rows(**given))
         inserted = list(map(as_job, zip(*columns.values(), strict=True)))
         if any_large:
             yield from _store_large_arguments(inserted)

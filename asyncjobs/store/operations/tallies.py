@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..sql import Change, Operation, Query, Rows, Transaction
+from ..sql import Deferred, Operation, Query, Rows, Transaction
 
 # Transactions that hold the queue's lock count in shard 0. Runners count their successes in the
 # others, so that they seldom wait for one another's row.
@@ -42,8 +42,10 @@ def add(
     # Sorted, so that two transactions lock rows in the same order.
     counted = sorted((*kind, len(ids), ids[-1]) for kind, ids in by_kind.items())
     tasks, states, counts, last_jobs = zip(*counted, strict=True)
-    yield Change(
+    yield Deferred(
         _ADD,
+        rows=len(counted),
+        may_be_last=True,
         shard=0 if runner is None else 1 + runner % RUNNER_SHARDS,
         at=tx.now,
         counted=Rows(task=tasks, state=states, stored=counts, total=counts, last_job=last_jobs),
@@ -58,7 +60,7 @@ def remove(gone: Sequence[tuple[int, int]]) -> Operation[None]:
     tasks, states, counts = zip(*counted, strict=True)
     zeros = [0] * len(counted)
     rows = Rows(task=tasks, state=states, stored=counts, total=zeros, last_job=zeros)
-    yield Change(_ADD, shard=0, at=0, counted=rows)
+    yield Deferred(_ADD, rows=len(counted), may_be_last=True, shard=0, at=0, counted=rows)
 
 
 def load(tx: Transaction) -> Operation[dict[tuple[int, int], Tally]]:

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import asyncpg
 
 from ..sql import Operation, Query, T, Transaction, Work
+from .clock import Clock
 from .dialect import NOW, Fetch, PostgresTransaction
 from .errors import sqlstate
+from .lone_insert import LoneInsert
 
 # How long a cancelled call may take to finish, before its statement is cancelled on the server.
 GRACE = 0.5
@@ -20,7 +22,9 @@ ROLL_BACK_TO_SAVEPOINT = "ROLLBACK TO asyncjobs; RELEASE asyncjobs"
 # The secret alone would not do: a copy has the same one, in another database or another table.
 _FINGERPRINT = "md5(secret) || tableoid || ' ' || current_database()"
 _SCHEMA = "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = format.tableoid"
-_NO_SUCH_TABLE = "42P01"
+_FINGERPRINT_QUERY = f"SELECT {_FINGERPRINT} FROM asyncjobs_format"
+# The table, its schema, or one of its columns.
+_NO_SUCH_TABLE = ("42P01", "3F000", "42703")
 _TABLE = re.compile(r"\basyncjobs_")
 
 
@@ -50,27 +54,29 @@ class AppTransaction(PostgresTransaction):
     Its statements name the queue's schema, since the app may have another `search_path`.
     """
 
-    def __init__(self, fetch: Fetch, queue: Identity, clock_offset: int) -> None:
+    def __init__(self, fetch: Fetch, queue: Identity, clock: Clock) -> None:
         # It never takes the queue's lock, which all would wait for. Unique indexes guard the keys.
-        super().__init__(0, clock_offset, has_queue_lock=True)
+        super().__init__(0, clock.offset(), has_queue_lock=True)
         self._drivers_fetch = fetch
         self._queue = queue
-
-    async def check_database(self) -> None:
-        """Refuse any database but the queue's, and read its clock. This comes first."""
-        try:
-            [[theirs, now]], _ = await self._fetch(
-                f"SELECT {_FINGERPRINT}, {NOW} FROM asyncjobs_format", ()
-            )
-        except Exception as error:
-            if sqlstate(error) != _NO_SUCH_TABLE:
-                raise
-            raise OtherDatabase from error
-        if theirs != self._queue.fingerprint:
-            raise OtherDatabase
-        self._set_clock(now)
+        self._clock = clock
 
     async def do(self, work: Work[T]) -> T:
+        """Run `work`, and refuse any database but the queue's."""
+        fingerprint = self._queue.fingerprint
+        try:
+            if insert := LoneInsert.of(work, self._clock):
+                ids = await insert.store(self._fetch, only_if=(_FINGERPRINT_QUERY, fingerprint))
+                if ids is not None:
+                    return insert.finish(ids)
+            [[theirs, now]], _ = await self._fetch(f"SELECT ({_FINGERPRINT_QUERY}), {NOW}", ())
+        except Exception as error:
+            if sqlstate(error) not in _NO_SUCH_TABLE:
+                raise
+            raise OtherDatabase from error
+        if theirs != fingerprint:
+            raise OtherDatabase
+        self._set_clock(now)
         return await self.run(work, self._fetch)
 
     def took_needless_lock(self) -> None:

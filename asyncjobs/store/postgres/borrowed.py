@@ -19,9 +19,10 @@ from ..borrowing import (
 from ..sql import T, Work
 from . import on_asyncpg, on_psycopg
 from .app_transaction import Identity, OtherDatabase, Unusable, identity
+from .clock import Clock
 from .errors import explained, sqlstate
+from .reading import Reader
 from .thread import StoreThread
-from .transactions import Transactions
 
 _TRIES = 10
 _UNIQUE_VIOLATION = "23505"
@@ -30,34 +31,35 @@ _UNIQUE_VIOLATION = "23505"
 class Borrower:
     """Runs operations on the app's connections, if they are to the queue's database."""
 
-    def __init__(self, name: str, thread: StoreThread, reading: Transactions) -> None:
+    def __init__(self, name: str, thread: StoreThread, reading: Reader, clock: Clock) -> None:
         self._name = name
         self._thread = thread
         self._reading = reading
+        self._clock = clock
         # The store sets it when it opens. It changes if the database is restored from a dump.
         self.identity = Identity("", "")
 
-    async def run(self, connection: object, clock_offset: int, work: Work[T]) -> T:
+    async def run(self, connection: object, work: Work[T]) -> T:
         with self._explaining_misuse():
             # Asked before any wait, in which the app may give its transaction up.
             nested = on_asyncpg.app_has_begun(connection)
             async with driver_connection(connection, POSTGRES) as driver:
-                attempt: Callable[[Any, int, Work[T], Identity], Awaitable[T]] = (
+                attempt: Callable[[Any, Clock, Work[T], Identity], Awaitable[T]] = (
                     partial(on_asyncpg.run, nested or on_asyncpg.app_has_begun(driver))
                     if isinstance(driver, asyncpg.Connection)
                     else on_psycopg.run
                 )
                 return await self._keep_trying(
-                    partial(attempt, driver, clock_offset, work),
+                    partial(attempt, driver, self._clock, work),
                     partial(self._thread.call, self._reading.read, identity),
                 )
 
-    def run_blocking(self, connection: object, clock_offset: int, work: Work[T]) -> T:
+    def run_blocking(self, connection: object, work: Work[T]) -> T:
         async def read_identity() -> Identity:
             return cast(Identity, self._thread.call_blocking(self._reading.read, identity))
 
         with self._explaining_misuse(), blocking_driver_connection(connection, POSTGRES) as driver:
-            attempt = partial(on_psycopg.run_blocking, driver, clock_offset, work)
+            attempt = partial(on_psycopg.run_blocking, driver, self._clock, work)
             return _without_loop(self._keep_trying(attempt, read_identity))
 
     async def _keep_trying(

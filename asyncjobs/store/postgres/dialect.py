@@ -14,10 +14,6 @@ from ..sql import Insert, Operation, Query, Rows, Statement, T, Transaction, Wor
 NOW = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 # The key of the advisory lock: "asyncjob" in ASCII.
 _QUEUE_LOCK = 0x6173796E636A6F62
-# The holder of a lock that goes silent must lose it before those who wait for it give up.
-_LIMIT_SILENCE = (
-    f"set_config('idle_in_transaction_session_timeout', '{round(0.8 * PATIENCE * 1000)}', true)"
-)
 
 _PARAMETER = re.compile(r"(\b(?:NOT )?IN )?(?<!:):(\w+)")
 _IN_QUERY = re.compile(r"(?<!NOT)(?<!\)) IN \((?=\s*SELECT)")
@@ -38,7 +34,13 @@ class QueueLockBusy(Exception):
 def queue_lock(*, wait: bool) -> str:
     """Two columns of SQL that take the queue's lock. Without `wait`, the first says if it did."""
     lock = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
-    return f"{lock}({_QUEUE_LOCK}), {_LIMIT_SILENCE}"
+    return f"{lock}({_QUEUE_LOCK}), {_limit_silence()}"
+
+
+def _limit_silence() -> str:
+    """The holder of a lock that goes silent must lose it before those who wait for it give up."""
+    milliseconds = round(0.8 * PATIENCE * 1000)
+    return f"set_config('idle_in_transaction_session_timeout', '{milliseconds}', true)"
 
 
 class PostgresTransaction(Transaction):
@@ -54,9 +56,11 @@ class PostgresTransaction(Transaction):
         self.needs_queue_lock = False
         # How many jobs and tasks it has changed.
         self.changed = 0
+        self.statements = 0
+        self.first_sql = ""
 
     def run(self, work: Work[T], fetch: Fetch) -> Awaitable[T]:
-        return run(work(self), partial(self._answer, fetch))
+        return run(work(self), partial(self.answer, fetch))
 
     def lock_queue(self) -> Operation[None]:
         self.needs_queue_lock = True
@@ -75,7 +79,7 @@ class PostgresTransaction(Transaction):
         # Names that share a number only take turns. "jobs" in ASCII keeps clear of the app's locks.
         numbers = [0x6A6F6273 << 32 | zlib.crc32(name.encode()) for name in names]
         found = yield Query(
-            f"SELECT id, {_LIMIT_SILENCE} FROM :wanted AS wanted "
+            f"SELECT id, {_limit_silence()} FROM :wanted AS wanted "
             "WHERE pg_try_advisory_xact_lock(id)",
             wanted=Rows(id=numbers),
         )
@@ -99,7 +103,9 @@ class PostgresTransaction(Transaction):
             WHERE id = line.id AND +state = {QUEUED} {condition} {lock}
         ) AS locked LIMIT :limit"""
 
-    async def _answer(self, fetch: Fetch, statement: Statement) -> Any:
+    async def answer(self, fetch: Fetch, statement: Statement) -> Any:
+        self.statements += 1
+        self.first_sql = self.first_sql or statement.sql
         sql, values, changes_queue = render(statement)
         rows, status = await fetch(sql, values)
         if type(statement) is Query:

@@ -19,6 +19,7 @@ from .hosts import Hosts
 _OLDEST_SERVER = 14
 # A plan that was made for an empty table may read all of a full one, so none is kept for long.
 PLAN_LIFE = 1.0
+_MOST_PREPARED = 500
 _LONGEST_PAUSE = 0.5
 # Changes when the server crashes or another takes over, since PostgreSQL resets all statistics
 # after an unclean shutdown. A reset by hand only makes a commit in doubt stay in doubt.
@@ -57,6 +58,7 @@ class Link:
         self.lock_wait = round(patience * 1000)
         self._settings = {
             **PLANNER,
+            "default_transaction_isolation": "'read committed'",
             "lock_timeout": self.lock_wait,
             "statement_timeout": _milliseconds(patience * 1.2),
             # Frees the locks of a process that is frozen or cut off.
@@ -94,12 +96,26 @@ class Link:
 
     def begin(self, mode: str = "READ COMMITTED") -> str:
         """SQL that begins a transaction, whatever the server's defaults are."""
-        return f"BEGIN ISOLATION LEVEL {mode}; {self._local_settings}"
+        begin = f"BEGIN ISOLATION LEVEL {mode}; {self._local_settings}"
+        if self.pooled or not self.wants_new_plans:
+            return begin
+        self._plans_expire_at = monotonic() + PLAN_LIFE
+        return f"{begin} DISCARD PLANS;"
+
+    @property
+    def wants_new_plans(self) -> bool:
+        return monotonic() > self._plans_expire_at
+
+    async def end_any_transaction(self) -> None:
+        """Give up a transaction that was left open."""
+        if self.connection.is_in_transaction():
+            await self.connection.execute("ROLLBACK")
 
     async def commit_at_once(self, sql: str) -> None:
         """Run a transaction as one message, so that its locks never wait for this process."""
         await self.connection.execute(
-            f"{self.begin()} SET LOCAL synchronous_commit = off; {sql}; COMMIT"
+            f"{'ROLLBACK;' * self.connection.is_in_transaction()} {self.begin()} "
+            f"SET LOCAL synchronous_commit = off; {sql}; COMMIT"
         )
 
     async def fetch(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], str]:
@@ -107,13 +123,20 @@ class Link:
         prepared = await self._prepare(sql)
         return await prepared.fetch(*values), prepared.get_statusmsg()
 
+    async def as_text(self, sql: str, integers: Sequence[Any]) -> str:
+        """A statement for a message of several. Its values are integers, or sequences of them."""
+        values = (
+            str(each) if type(each) is int else f"'{{{','.join(map(int.__repr__, each))}}}'"
+            for each in integers
+        )
+        return f"EXECUTE {(await self._prepare(sql)).get_name()}({', '.join(values)});"
+
     async def _prepare(self, sql: str) -> Any:
         if self.pooled:
             return await self.connection.prepare(sql, name="")
-        if monotonic() > self._plans_expire_at:
-            self._plans_expire_at = monotonic() + PLAN_LIFE
-            self._prepared = {}
         if sql not in self._prepared:
+            if len(self._prepared) >= _MOST_PREPARED:
+                del self._prepared[next(iter(self._prepared))]
             name = f"asyncjobs_{next(self._statement_numbers)}"
             self._prepared[sql] = await self.connection.prepare(sql, name=name)
         return self._prepared[sql]

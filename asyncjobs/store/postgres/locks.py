@@ -12,8 +12,8 @@ from typing import Any
 
 import asyncpg
 
-from ..sql import Operation, P, Partial, Query, Statement, T, run
-from .dialect import Fetch, PostgresTransaction
+from ..sql import Deferred, Operation, P, Partial, Query, Statement, T, run
+from .dialect import Fetch, PostgresTransaction, render
 from .link import Link
 
 # In milliseconds: how long the holder of the queue's lock waits for another before it starts again.
@@ -54,6 +54,7 @@ class WriteTransaction(PostgresTransaction):
         self._link = link
         self._lock_wait = link.lock_wait
         self._waits_briefly = waits_briefly
+        self._deferred: list[Deferred] = []
         self.needs_brief_waits = False
 
     def wait_briefly(self) -> Operation[None]:
@@ -90,15 +91,29 @@ class WriteTransaction(PostgresTransaction):
         outcome.untried.extend(part for some in reversed(stack) for part in some)
         return outcome
 
-    async def _answer(self, fetch: Fetch, statement: Statement) -> Any:
+    async def unsent(self) -> str:
+        """The deferred statements, to go in one message with the commit."""
+        texts = []
+        for statement in self._deferred:
+            sql, values, changes_queue = render(statement)
+            self.changed += statement.rows * changes_queue
+            texts.append(await self._link.as_text(sql, values))
+        self._deferred = []
+        return "".join(texts)
+
+    async def answer(self, fetch: Fetch, statement: Statement) -> Any:
+        if type(statement) is Deferred and not (self.expects_locks or self._link.pooled):
+            return self._deferred.append(statement)
+        if any(not each.may_be_last for each in self._deferred):
+            await self._link.connection.execute(await self.unsent())
         if type(statement) is not _InSavepoint:
-            return await super()._answer(fetch, statement)
+            return await super().answer(fetch, statement)
         execute = self._link.connection.execute
         outer_wait, self._lock_wait = self._lock_wait, statement.wait
         follow_ups = self.follow_ups
         await execute(f"SAVEPOINT part; SET LOCAL lock_timeout = {statement.wait}")
         try:
-            results = await run(statement.operation, lambda inner: self._answer(fetch, inner))
+            results = await run(statement.operation, lambda inner: self.answer(fetch, inner))
         except asyncpg.LockNotAvailableError:
             results, self.follow_ups = None, follow_ups
             await execute("ROLLBACK TO part; RELEASE part")

@@ -8,6 +8,7 @@ import asyncio
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from ...core.errors import StoreError
 from .link import Link
@@ -51,18 +52,20 @@ class Notifications:
 
     def listen(self) -> None:
         """Start calling `on_change`, on the app's loop."""
+        # Nothing else keeps this connection for long, whereas a read may.
+        self._sending = self._listening
         self._thread.spawn(self._report_changes())
         self._thread.spawn(self._keep_listening())
 
     async def flush(self) -> None:
         """Send what is unsent, if that is easy: polling makes up for a loss."""
         unsent, self._unsent = self._unsent, False
-        if unsent and self._sending.connection is not None:
+        if unsent:
             with suppress(StoreError):
-                await self._sending.with_retries(self._notify, 0)
+                await self._sending.with_retries(partial(self._notify, self._sending), 0)
 
-    async def _notify(self) -> None:
-        await self._sending.commit_at_once(f"NOTIFY asyncjobs, '{self._sender}'")
+    async def _notify(self, link: Link) -> None:
+        await link.commit_at_once(f"NOTIFY asyncjobs, '{self._sender}'")
 
     async def _keep_sending(self) -> None:
         while self._unsent:

@@ -20,6 +20,7 @@ from .app_transaction import (
     Identity,
     Unusable,
 )
+from .clock import Clock
 
 POLL_EVERY = 0.001
 _ENDED = "its transaction ended before the call had finished"
@@ -43,8 +44,8 @@ def app_has_begun(connection: object) -> bool:
     )
 
 
-async def run(nested: bool, driver: Any, clock_offset: int, work: Work[T], queue: Identity) -> T:
-    return await _Savepoint(driver, nested).run(queue, clock_offset, work)
+async def run(nested: bool, driver: Any, clock: Clock, work: Work[T], queue: Identity) -> T:
+    return await _Savepoint(driver, nested).run(queue, clock, work)
 
 
 class _Savepoint:
@@ -63,8 +64,8 @@ class _Savepoint:
         self._has_written = False
         self._holds_apps_statement = False
 
-    async def run(self, queue: Identity, clock_offset: int, work: Work[T]) -> T:
-        task = ShieldedTask(self._run_whole(queue, clock_offset, work))
+    async def run(self, queue: Identity, clock: Clock, work: Work[T]) -> T:
+        task = ShieldedTask(self._run_whole(queue, clock, work))
 
         def abandon() -> None:
             self._abandoned = True
@@ -79,16 +80,14 @@ class _Savepoint:
         finally:
             _in_our_transaction.discard(id(self._driver))
 
-    async def _run_whole(self, queue: Identity, clock_offset: int, work: Work[T]) -> T:
+    async def _run_whole(self, queue: Identity, clock: Clock, work: Work[T]) -> T:
         execute = self._driver.execute
         await self._begin()
         try:
             if self._abandoned:
                 raise asyncio.CancelledError
             self._working = True
-            tx = AppTransaction(self._fetch, queue, clock_offset)
-            await tx.check_database()
-            result = await tx.do(work)
+            result = await AppTransaction(self._fetch, queue, clock).do(work)
             self._working = False
             await self._step(partial(execute, self._keep))
             return result
@@ -134,7 +133,7 @@ class _Savepoint:
         # Unnamed statements leave nothing in the app's session, which may be a pooler's.
         prepared = await self._driver.prepare(sql, name="", record_class=asyncpg.Record)
         rows, status = await prepared.fetch(*values), prepared.get_statusmsg()
-        self._has_written |= not status.startswith("SELECT")
+        self._has_written |= not sql.startswith("SELECT")
         return rows, status
 
     async def _step(self, call: Callable[[], Awaitable[T]]) -> T:

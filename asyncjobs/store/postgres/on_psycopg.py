@@ -26,6 +26,7 @@ from .app_transaction import (
     Identity,
     Unusable,
 )
+from .clock import Clock
 from .errors import sqlstate
 
 # libpq's status of a connection that is outside any transaction.
@@ -42,6 +43,9 @@ class _Psycopg:
     @property
     def is_idle(self) -> bool:
         return bool(self._connection.info.transaction_status == _IDLE)
+
+    async def autocommits(self) -> bool:
+        return bool(self._connection.autocommit)
 
     @property
     def is_closed(self) -> bool:
@@ -89,6 +93,13 @@ class _AsyncPsycopg(_Psycopg):
 class _Psycopg2(_Psycopg):
     """A connection of psycopg2."""
 
+    async def autocommits(self) -> bool:
+        # Inside `with connection:` it begins a transaction all the same, and does not say so.
+        if self._connection.autocommit:
+            await self.fetch("SELECT 1")
+            return self.is_idle
+        return False
+
     async def roll_back(self) -> None:
         # It keeps its own record of a transaction that it began, and ends no other.
         self._connection.rollback()
@@ -116,9 +127,9 @@ class _Locked:
 class _Try:
     """All or nothing: in a savepoint of the app's transaction, or else in one that it begins."""
 
-    def __init__(self, driver: _Psycopg, queue: Identity, clock_offset: int) -> None:
+    def __init__(self, driver: _Psycopg, queue: Identity, clock: Clock) -> None:
         self._driver = driver
-        self._tx = AppTransaction(driver.fetch, queue, clock_offset)
+        self._tx = AppTransaction(driver.fetch, queue, clock)
         self.nested = not driver.is_idle
         # Whether the statement in flight can be cancelled with no doubt about what is stored.
         self.working = False
@@ -133,9 +144,8 @@ class _Try:
             if self.abandoned:
                 raise asyncio.CancelledError
             self.working = True
-            await self._tx.check_database()
-            # Unless it commits each statement, the driver has now begun the app's transaction.
-            if driver.is_idle:
+            # Unless it commits each statement, the driver begins the app's transaction by itself.
+            if driver.is_idle and await driver.autocommits():
                 await driver.fetch("BEGIN")
                 keep = "COMMIT"
             result = await self._tx.do(work)
@@ -156,15 +166,15 @@ class _Try:
         )
 
 
-async def run_blocking(connection: Any, clock_offset: int, work: Work[T], queue: Identity) -> T:
+async def run_blocking(connection: Any, clock: Clock, work: Work[T], queue: Identity) -> T:
     kind = _Psycopg if is_a(connection, "psycopg.Connection") else _Psycopg2
-    return await _Try(kind(connection), queue, clock_offset).run(work)
+    return await _Try(kind(connection), queue, clock).run(work)
 
 
-async def run(connection: Any, clock_offset: int, work: Work[T], queue: Identity) -> T:
+async def run(connection: Any, clock: Clock, work: Work[T], queue: Identity) -> T:
     # The lock keeps other tasks' statements from landing among ours, where we might undo them.
     async with connection.lock:
-        attempt = _Try(_AsyncPsycopg(_Locked(connection)), queue, clock_offset)
+        attempt = _Try(_AsyncPsycopg(_Locked(connection)), queue, clock)
 
         async def shielded(call: Coroutine[Any, Any, Any]) -> Any:
             task = ShieldedTask(call)

@@ -1,6 +1,7 @@
-"""Opening a PostgreSQL database, and wiring up its three connections."""
+"""Opening a PostgreSQL database, and wiring up its connections."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from functools import partial
 
 from ...core.model import RunnerRow
 from ..base import PATIENCE, Hazard, Store
@@ -8,11 +9,13 @@ from ..schema import migrations
 from ..schema.tables import POSTGRES
 from ..sql import Operation, T, Transaction, Work
 from . import address, app_transaction, borrowed, hazards, liveness, migrating, vacuum
+from .clock import Clock
 from .hosts import Hosts
 from .link import Link
 from .notifications import Notifications
+from .reading import Reader
 from .thread import StoreThread
-from .transactions import Clock, Transactions
+from .transactions import Transactions
 
 
 class PostgresStore(Store):
@@ -24,20 +27,24 @@ class PostgresStore(Store):
         self.name = hosts.name
         self._clock = Clock(lambda: self.clock_offset)
         writing = Link(hosts, PATIENCE, durable=durability == "full")
+        # Pages wait for their enqueues, which therefore do not wait for claims.
+        enqueueing = Link(hosts, PATIENCE, durable=writing.durable)
         # Counting a large backlog takes a while.
         reading = Link(hosts, 2 * PATIENCE)
         # A silent connection must be replaced before its runners are cut off.
         signalling = Link(hosts, liveness.CUT_OFF_AFTER / 4)
         self._durable = writing.durable
         self._migrating = Link(hosts, migrating.LONGEST_STATEMENT, durable=True)
-        self._links = writing, reading, signalling, self._migrating
-        self._writing = Transactions(writing, self._clock, self.name)
-        self._reading = Transactions(reading, self._clock, self.name)
-        self._thread = StoreThread()
-        self._borrower = borrowed.Borrower(self.name, self._thread, self._reading)
-        self._notifications = Notifications(
-            self._thread, writing, signalling, self.on_change.notify
+        self._links = writing, enqueueing, reading, signalling, self._migrating
+        self._thread = thread = StoreThread()
+        self._writing = Transactions(writing, self._clock, self.name, thread.spawn)
+        self._enqueueing = Transactions(enqueueing, self._clock, self.name, thread.spawn)
+        self._enqueues_writer = self._new_writer(
+            partial(thread.call, self._write_and_notify, self._enqueueing.write_enqueues)
         )
+        self._reading = Reader(reading, self._clock, thread.spawn)
+        self._borrower = borrowed.Borrower(self.name, thread, self._reading, self._clock)
+        self._notifications = Notifications(thread, reading, signalling, self.on_change.notify)
         self._heartbeats = liveness.Heartbeats(self._thread, signalling)
         self._vacuum = vacuum.Vacuum(self._thread, hosts)
         self._listening = False
@@ -55,6 +62,7 @@ class PostgresStore(Store):
 
     async def close(self) -> None:
         try:
+            await self._enqueues_writer.close()
             await self.writer.close()
             await self._thread.call(self._notifications.flush)
         finally:
@@ -94,10 +102,10 @@ class PostgresStore(Store):
         return await self.read(liveness.dead, others, list(self._joined)) if others else []
 
     async def _write_on(self, connection: object, work: Work[T]) -> T:
-        return await self._borrower.run(connection, self.clock_offset, work)
+        return await self._borrower.run(connection, work)
 
     def _write_on_blocking(self, connection: object, work: Work[T]) -> T:
-        return self._borrower.run_blocking(connection, self.clock_offset, work)
+        return self._borrower.run_blocking(connection, work)
 
     def _after_borrowed_write(self) -> None:
         self._thread.soon(self._notifications.send_later)
@@ -106,10 +114,12 @@ class PostgresStore(Store):
         return await self._thread.call(self._reading.read, work)
 
     async def _commit(self, work: Work[T]) -> T:
-        return await self._thread.call(self._write_and_notify, work)
+        return await self._thread.call(self._write_and_notify, self._writing.write, work)
 
-    async def _write_and_notify(self, work: Work[T]) -> T:
-        result, changed = await self._writing.write(work)
+    async def _write_and_notify(
+        self, write: Callable[[Work[T]], Awaitable[tuple[T, int]]], work: Work[T]
+    ) -> T:
+        result, changed = await write(work)
         if changed:
             self._notifications.send()
             self._vacuum.count(changed)

@@ -1,10 +1,11 @@
-"""Running operations in transactions of the store's own, and finding out what became of them."""
+"""Running operations that write, and finding out what became of them."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from functools import partial
-from time import monotonic, monotonic_ns
-from typing import Any, cast
+from time import monotonic
+from typing import Any, NamedTuple, cast
 
 import asyncpg
 
@@ -12,15 +13,13 @@ from ...core.errors import StoreError
 from ..base import PATIENCE
 from ..retrying import CommitUnknown
 from ..sql import T, Work
-from .dialect import NOW, PostgresTransaction, QueueLockBusy, queue_lock
+from .clock import Clock
+from .dialect import QueueLockBusy, queue_lock
+from .errors import is_conflict
 from .link import LAST_CRASH, Link
 from .locks import BRIEF_WAIT, WriteTransaction
-
-# asyncpg drops the rows of a message with several statements, but passes notices on. So this
-# saves the round trip that a query after BEGIN would take.
-_REPORT = "DO $$BEGIN RAISE INFO 'asyncjobs % %', {}, {}; END$$"
-_REPORT_TIME = _REPORT.format(NOW, 0)
-_REPORT_TIME_AND_ID = _REPORT.format(NOW, "pg_current_xact_id()")
+from .lone_insert import LoneInsert, Receipt
+from .messages import REPORT_TIME_AND_ID, Messages
 
 # Asking for a new id makes this fail on a standby, which may not have heard of the commit yet.
 _STATUS = f"SELECT pg_current_xact_id(), pg_xact_status($1::text::xid8), {LAST_CRASH}"
@@ -31,20 +30,26 @@ WHERE backend_xid = $1::text::xid8::xid"""
 _WRITE_TO_LOG = "SELECT 1 FROM asyncjobs_format FOR KEY SHARE"
 # For so many seconds after a transaction met a lock, the next ones write around locks at once.
 _EXPECT_LOCKS_FOR = 1.0
+# While transactions follow one another within so many seconds, each commit begins the next.
+_BACK_TO_BACK = 0.005
+# One that was begun so, and is not used within this time, is given up.
+_UNUSED_FOR = 0.05
 
 
-class Clock:
-    """The server's time as last read, carried on by this machine's steady clock."""
+class _Begun(NamedTuple):
+    """A transaction that the last commit began."""
 
-    def __init__(self, offset: Callable[[], int]) -> None:
-        self.offset = offset
-        self._ahead = 0
+    connection: object
+    xid: str
+    waits_briefly: bool
+    at: float
 
-    def set(self, now: int) -> None:
-        self._ahead = now - monotonic_ns() // 1000
 
-    def now(self) -> int:
-        return monotonic_ns() // 1000 + self._ahead + self.offset()
+class _ReceiptUnknown(Exception):
+    """A lone insert got no answer."""
+
+    def __init__(self, insert: LoneInsert[Any]) -> None:
+        self.insert = insert
 
 
 class _Unanswered(Exception):
@@ -57,21 +62,38 @@ class _Unanswered(Exception):
 
 
 class Transactions:
-    """Runs operations on one connection, each in a transaction that is retried if that is safe."""
+    """Runs operations on one connection, each in a transaction that is retried if that is safe.
 
-    def __init__(self, link: Link, clock: Clock, name: str) -> None:
+    `spawn` starts a task.
+    """
+
+    def __init__(
+        self,
+        link: Link,
+        clock: Clock,
+        name: str,
+        spawn: Callable[[Coroutine[Any, Any, None]], object],
+    ) -> None:
         self._link = link
         self._clock = clock
         self._name = name
-        self._listening_on: object = None
-        self._reported: list[str] = []
-        self._warned = False
-        self._expect_locks_until = 0.0
+        self._spawn = spawn
+        self._messages = Messages(link, clock)
+        self._receipt = Receipt.first()
+        self._begun: _Begun | None = None
+        self._is_watching_begun = False
+        self._committed_at = self._expect_locks_until = 0.0
         # After two transactions that needed the queue's lock, the next one probably does too.
         self._needed_queue_lock = self._lock_queue_first = self._needed_brief_waits = False
 
-    async def read(self, work: Work[T], patience: float = PATIENCE) -> T:
-        return await self._link.with_retries(partial(self._read, work), patience)
+    async def write_enqueues(self, work: Work[T]) -> tuple[T, int]:
+        """Like `write`, but in one round trip if `work` only inserts jobs."""
+        try:
+            stored = await self._link.with_retries(partial(self._insert, work), PATIENCE)
+        except _ReceiptUnknown as unknown:
+            ids = await self._look_up_receipt()
+            stored = None if ids is None else (unknown.insert.finish(ids), len(ids))
+        return stored or await self.write(work)
 
     async def write(self, work: Work[T]) -> tuple[T, int]:
         """The result of `work`, and how many jobs and tasks it changed."""
@@ -87,29 +109,52 @@ class Transactions:
                     return cast(tuple[T, int], commit.outcome)
                 if monotonic() > deadline:
                     raise StoreError(
-                        f"{self._name} did not complete a commit, so nothing was stored"
+                        f"{self._name} did not complete a commit, so nothing was stored "
+                        f"({commit.__cause__})"
                     ) from commit.__cause__
 
-    async def _read(self, work: Work[T]) -> T:
-        begin = self._link.begin("REPEATABLE READ READ ONLY")
-        now, _ = await self._begin(begin + _REPORT_TIME)
-        tx = PostgresTransaction(now, self._clock.offset(), has_queue_lock=False)
-        result = await tx.run(work, self._link.fetch)
-        await self._link.connection.execute("COMMIT")
-        return result
+    async def _insert(self, work: Work[T]) -> tuple[T, int] | None:
+        link = self._link
+        insert = None if link.pooled else LoneInsert.of(work, self._clock)
+        if insert is None:
+            return None
+        await link.end_any_transaction()
+        self._receipt = self._receipt.following()
+        self._messages.listen()
+        try:
+            ids = await insert.store(link.fetch, receipt=self._receipt)
+        except Exception as error:
+            # The server has said that the statement failed, so it has not committed.
+            if isinstance(error, ValueError) or getattr(error, "severity_en", "") == "ERROR":
+                raise
+            link.disconnect()
+            raise _ReceiptUnknown(insert) from error
+        if self._messages.warned:
+            raise _ReceiptUnknown(insert)
+        return None if ids is None else (insert.finish(ids), len(ids))
+
+    async def _look_up_receipt(self) -> list[int] | None:
+        """This commits too, which shows that a synchronous standby has the commit before it."""
+        try:
+            ids, _ = await self.write(self._receipt.look_up)
+        except StoreError as error:
+            raise CommitUnknown(f"{self._doubt}: {error}") from error
+        return ids
 
     async def _write(self, work: Work[T]) -> tuple[T, int]:
+        link, began = self._link, monotonic()
         has_queue_lock, self._lock_queue_first = self._lock_queue_first, False
-        expects_locks = monotonic() < self._expect_locks_until
-        begin = self._link.begin()
-        if has_queue_lock:
-            begin += f"SELECT {queue_lock(wait=True)};"
-        waits_briefly = (has_queue_lock or self._needed_brief_waits) and not expects_locks
-        if waits_briefly:
-            begin += f"SET LOCAL lock_timeout = {BRIEF_WAIT};"
-        now, xid = await self._begin(begin + _REPORT_TIME_AND_ID)
+        expects_locks = began < self._expect_locks_until
+        begun, self._begun = self._begun, None
+        is_open = link.connection.is_in_transaction()
+        if is_open and begun and begun.connection is link.connection and not has_queue_lock:
+            now, xid, waits_briefly = self._clock.at_server(), begun.xid, begun.waits_briefly
+        else:
+            waits_briefly = (has_queue_lock or self._needed_brief_waits) and not expects_locks
+            begin = "ROLLBACK;" * is_open + self._begin(has_queue_lock, waits_briefly)
+            now, xid = await self._messages.send(begin)
         tx = WriteTransaction(
-            self._link,
+            link,
             now,
             self._clock.offset(),
             has_queue_lock=has_queue_lock,
@@ -117,7 +162,17 @@ class Transactions:
             expects_locks=expects_locks,
         )
         try:
-            outcome = await tx.run(work, self._link.fetch), tx.changed
+            result = await tx.run(work, link.fetch)
+            unsent = await tx.unsent()
+            lock_next = self._needed_queue_lock and tx.needs_queue_lock
+            # A pooler's session, or a lock, must not be kept while nothing is to be done.
+            begin_next = began - self._committed_at < _BACK_TO_BACK and not (
+                link.pooled or lock_next or expects_locks
+            )
+            following = self._begin(False, tx.needs_brief_waits) if begin_next else ""
+            next_xid = await self._commit(
+                xid, (result, tx.changed), f"{unsent} COMMIT; {following}"
+            )
         except QueueLockBusy:
             self._lock_queue_first = True
             raise
@@ -126,26 +181,46 @@ class Transactions:
                 raise
             self._lock_queue_first, self._expect_locks_until = True, monotonic() + _EXPECT_LOCKS_FOR
             raise QueueLockBusy from error
-        self._lock_queue_first = self._needed_queue_lock and tx.needs_queue_lock
-        self._needed_queue_lock, self._needed_brief_waits = (
-            tx.needs_queue_lock,
-            tx.needs_brief_waits,
-        )
-        await self._commit(xid, outcome)
-        return outcome
+        self._lock_queue_first, self._needed_queue_lock = lock_next, tx.needs_queue_lock
+        self._needed_brief_waits, self._committed_at = tx.needs_brief_waits, monotonic()
+        if begin_next:
+            self._begun = _Begun(link.connection, next_xid, tx.needs_brief_waits, monotonic())
+            if not self._is_watching_begun:
+                self._is_watching_begun = True
+                self._spawn(self._give_up_unused())
+        return result, tx.changed
+
+    def _begin(self, has_queue_lock: bool, waits_briefly: bool) -> str:
+        lock = f"SELECT {queue_lock(wait=True)};" * has_queue_lock
+        limit = f"SET LOCAL lock_timeout = {BRIEF_WAIT};" * waits_briefly
+        return self._link.begin() + lock + limit + REPORT_TIME_AND_ID
+
+    async def _give_up_unused(self) -> None:
+        while self._begun is not None and monotonic() < self._begun.at + _UNUSED_FOR:
+            await asyncio.sleep(_UNUSED_FOR)
+        self._is_watching_begun = False
+        if self._begun is not None:
+            self._begun = None
+            with suppress(StoreError):
+                await self._link.with_retries(self._link.end_any_transaction, 0)
 
     async def _commit(
-        self, xid: str, outcome: tuple[Any, int], timeout: float | None = None
-    ) -> None:
-        self._warned = False
+        self, xid: str, outcome: tuple[Any, int], sql: str = "COMMIT", timeout: float | None = None
+    ) -> str:
+        """Send a message that commits. Returns the id of any transaction that it then begins."""
         try:
-            await self._link.connection.execute("COMMIT", timeout=timeout)
+            _, next_xid = await self._messages.send(sql, timeout)
         except Exception as error:
+            # Only a statement before the commit meets other transactions.
+            if is_conflict(error) or isinstance(error, asyncpg.LockNotAvailableError):
+                raise
             self._link.disconnect()
             raise _Unanswered(xid, self._link.last_crash, outcome) from error
-        if self._warned:
+        if self._messages.warned:
+            self._link.disconnect()
             # A commit that is cancelled while it waits for its standby succeeds, with a warning.
             raise _Unanswered(xid, self._link.last_crash, outcome)
+        return next_xid
 
     async def _wait_for_standby(self) -> None:
         """Make sure that a synchronous standby has every commit so far, by making one more.
@@ -154,9 +229,9 @@ class Transactions:
         """
 
         async def commit_one_more() -> None:
-            begin = f"{self._link.begin()} {_WRITE_TO_LOG}; {_REPORT_TIME_AND_ID}"
-            _, xid = await self._begin(begin)
-            await self._commit(xid, (None, 0), PATIENCE / 2)
+            begin = f"{self._link.begin()} {_WRITE_TO_LOG}; {REPORT_TIME_AND_ID}"
+            _, xid = await self._messages.send(begin)
+            await self._commit(xid, (None, 0), timeout=PATIENCE / 2)
 
         if not self._link.durable:
             return
@@ -171,26 +246,12 @@ class Transactions:
                 f"{self._name}: is a synchronous standby missing?"
             ) from error
 
-    async def _begin(self, sql: str) -> tuple[int, str]:
-        """Returns the time and the transaction's id."""
-        connection = self._link.connection
-        if self._listening_on is not connection:
-            self._listening_on = connection
-            connection.add_log_listener(self._on_notice)
-        self._reported = []
-        await connection.execute(sql)
-        now, xid = self._reported
-        self._clock.set(int(now))
-        return int(now), xid
-
-    def _on_notice(self, connection: object, notice: Any) -> None:
-        if notice.message.startswith("asyncjobs "):
-            self._reported = notice.message.split()[1:]
-        self._warned |= notice.severity_en == "WARNING"
+    @property
+    def _doubt(self) -> str:
+        return f"the answer to a commit was lost, so it may or may not be stored in {self._name}"
 
     async def _went_through(self, commit: _Unanswered) -> bool:
         """Ask the server whether it committed. Raises `CommitUnknown` if it cannot tell."""
-        doubt = f"the answer to a commit was lost, so it may or may not be stored in {self._name}"
         deadline = monotonic() + PATIENCE
         while monotonic() < deadline:
             try:
@@ -198,13 +259,13 @@ class Transactions:
                     partial(self._status, commit), deadline - monotonic()
                 )
             except StoreError as error:
-                raise CommitUnknown(f"{doubt}: {error}") from error
+                raise CommitUnknown(f"{self._doubt}: {error}") from error
             if status in ("committed", "aborted"):
                 return status == "committed"
             if status is None:
                 break
             await asyncio.sleep(0.02)
-        raise CommitUnknown(doubt) from commit.__cause__
+        raise CommitUnknown(self._doubt) from commit.__cause__
 
     async def _status(self, commit: _Unanswered) -> str | None:
         """The status of its transaction, if known. One that is still in progress is ended."""

@@ -166,6 +166,10 @@ TABLES = {
         }
     ),
     "asyncjobs_nonces": Table({"nonce": "TEXT PRIMARY KEY", "expires": "BIGINT NOT NULL"}),
+    # On PostgreSQL, the last enqueue of each connection: see `postgres/lone_insert.py`.
+    "asyncjobs_receipts": Table(
+        {"writer": "{key}", "number": "BIGINT NOT NULL", "at": "BIGINT NOT NULL", "ids": "TEXT"}
+    ),
     "asyncjobs_schedules": Table(
         {
             "task": "INTEGER NOT NULL",

@@ -8,6 +8,7 @@ import subprocess
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+import asyncpg
 import pytest
 
 import asyncjobs
@@ -81,7 +82,35 @@ async def test_a_commit_without_an_answer_is_stored_exactly_once(postgres_url, d
             assert [each.id for each in await jobs.list()] == [job.id]
 
 
-async def test_a_commit_that_a_crash_undid_is_not_mistaken_for_a_later_one(own_server):
+@pytest.mark.parametrize("delivered", [True, False])
+async def test_a_lone_insert_without_an_answer_is_stored_exactly_once(postgres_url, delivered):
+    texts = ["small", "large " * 500, "small"]
+    async with Proxy(postgres_url) as proxy:
+        jobs = asyncjobs.JobQueue(proxy.url)
+        task = jobs.task(echo)
+        async with jobs:
+            earlier = await task.enqueue("earlier")
+            proxy.lose_commit(b"large large", delivered=delivered)
+            stored = await task.enqueue_many({"text": text} for text in texts)
+            assert proxy.commits_lost == 1
+            assert await jobs.list() == [earlier, *stored]
+            await jobs.run()
+            assert [await job.result(0) for job in stored] == texts
+
+
+async def test_a_lone_insert_that_arrives_after_it_was_given_up_stores_nothing(postgres_url):
+    jobs = asyncjobs.JobQueue(postgres_url)
+    task = jobs.task(echo)
+    async with jobs:
+        store = store_of(jobs)
+        assert await store.write(store._enqueueing._receipt.following().look_up) is None
+        with pytest.raises(asyncpg.NotNullViolationError):
+            await task.enqueue("under the number that was looked up")
+        assert await jobs.list() == []
+
+
+@pytest.mark.parametrize(("key", "marker"), [("key", INSERTED), (None, b"undone")])
+async def test_a_commit_that_a_crash_undid_is_not_mistaken_for_a_later_one(own_server, key, marker):
     url = own_server.create_database()
 
     async def crash_and_reuse_ids():
@@ -94,10 +123,10 @@ async def test_a_commit_that_a_crash_undid_is_not_mistaken_for_a_later_one(own_s
         jobs = asyncjobs.JobQueue(proxy.url)
         task = jobs.task(echo)
         async with jobs:
-            proxy.lose_commit(INSERTED, delivered=False, then=crash_and_reuse_ids)
+            proxy.lose_commit(marker, delivered=False, then=crash_and_reuse_ids)
             acknowledged = []
             with suppress(asyncjobs.StoreError):
-                acknowledged.append(await task.enqueue("undone"))
+                acknowledged.append(await task.using(unique_key=key).enqueue("undone"))
             assert proxy.commits_lost == 1
             assert len(await jobs.list()) == len(acknowledged)
 
@@ -162,7 +191,7 @@ async def test_a_process_that_goes_silent_with_the_queues_lock_fails_nobody_else
     async with Proxy(postgres_url) as proxy, jobs, asyncjobs.JobQueue(proxy.url) as holder:
         holding = store_of(holder).write(hold_the_lock)
         await silenced.wait()
-        await task.using(unique_key="needs the lock").enqueue("text")
+        assert await jobs.disable(task)
         with pytest.raises(asyncjobs.StoreError):
             await holding
 

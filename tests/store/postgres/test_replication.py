@@ -79,10 +79,10 @@ async def test_a_missing_standby_fails_enqueues_and_leaves_no_backend(without_st
     with pytest.raises(asyncjobs.StoreError, match="may or may not be stored"):
         await task.using(unique_key="key").enqueue("unconfirmed")
 
-    async def only_the_usual_two():
-        return await ask(jobs.database, f"SELECT count(*) = 2 {OURS}")
+    async def only_the_usual():
+        return await ask(jobs.database, f"SELECT count(*) <= 3 {OURS}")
 
-    await eventually(only_the_usual_two, timeout=5)
+    await eventually(only_the_usual, timeout=5)
     assert not await ask(jobs.database, f"SELECT count(*) {OURS} AND wait_event = 'SyncRep'")
     assert [kind for kind, *_ in await store_of(jobs).hazards()] == ["no-standby"]
     with server.standby():

@@ -56,7 +56,7 @@ async def test_schemas_hold_separate_queues(postgres_url):
         assert await there.get(job.id) is None
 
 
-async def test_a_runner_has_three_connections_and_closes_them(postgres_url):
+async def test_a_runner_has_four_connections_and_closes_them(postgres_url):
     def connections():
         return ask(
             postgres_url,
@@ -70,10 +70,10 @@ async def test_a_runner_has_three_connections_and_closes_them(postgres_url):
     jobs, task = queue_with_task(postgres_url)
     async with jobs:
         await asyncio.gather(*map(task.enqueue, range(200)))
-        assert await connections() == 2
+        assert await connections() == 3
         async with running(jobs):
             await counted(jobs, done=200)
-            assert await connections() == 3
+            assert await connections() == 4
     await eventually(none_left)
 
 

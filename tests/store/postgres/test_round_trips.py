@@ -1,0 +1,103 @@
+"""How often each operation waits for the server, which is what counts when that is far away."""
+
+import asyncio
+
+import pytest
+
+import asyncjobs
+from asyncjobs.core.model import SECOND
+from asyncjobs.store.postgres import link
+from tests.support.postgres import Proxy, ask, connected
+from tests.support.queues import eventually, store_of
+from tests.support.recovery import claim
+
+
+async def echo(text):
+    return text
+
+
+@pytest.fixture
+async def proxy(postgres_url, monkeypatch):
+    monkeypatch.setattr(link, "PLAN_LIFE", 600)
+    monkeypatch.setattr("asyncjobs.store.postgres.clock._LEEWAY", 10 * SECOND)
+    monkeypatch.setattr("asyncjobs.store.postgres.transactions._BACK_TO_BACK", 0)
+    async with Proxy(postgres_url) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def jobs(proxy):
+    async with asyncjobs.JobQueue(proxy.url) as jobs:
+        yield jobs
+
+
+async def round_trips(proxy, call):
+    """Those of a third call, when its statements are prepared. Nobody waits for the others."""
+    for _ in range(3):
+        proxy.requests.clear()
+        await call()
+    unawaited = (b"NOTIFY", b"ROLLBACK\0")
+    return len([each for each in proxy.requests if not any(word in each for word in unawaited)])
+
+
+async def test_round_trips_of_the_usual_calls(jobs, proxy):
+    task, grouped = (
+        jobs.task(echo),
+        jobs.task(name="grouped", group_by="text", in_order_by="text")(echo),
+    )
+    job = await task.enqueue("")
+    # Past the last notification, which may have to connect.
+    await jobs.counts()
+    async with connected(proxy.url) as connection, connection.transaction():
+        calls = {
+            "enqueue": lambda: task.enqueue("small"),
+            "large": lambda: task.using(delay=5).enqueue("large" * 1000),
+            "many": lambda: task.enqueue_many([{"text": ""}] * 50),
+            "claim": lambda: claim(jobs, count=1),
+            "in order": lambda: grouped.enqueue("a"),
+            "keyed": lambda: task.using(unique_key="key").enqueue(str(len(proxy.requests))),
+            "borrowed": lambda: task.using(connection=connection).enqueue(""),
+            "get": lambda: jobs.get(job.id),
+        }
+        counted = {name: await round_trips(proxy, call) for name, call in calls.items()}
+    lone = dict.fromkeys(["enqueue", "large", "many", "in order", "get"], 1)
+    assert counted == lone | {"keyed": 3, "borrowed": 4, "claim": 5}
+
+
+async def test_a_commit_begins_the_next_transaction_and_gives_it_up_if_unused(
+    jobs, proxy, postgres_url, monkeypatch
+):
+    monkeypatch.setattr("asyncjobs.store.postgres.transactions._BACK_TO_BACK", 600)
+    monkeypatch.setattr("asyncjobs.store.postgres.transactions._UNUSED_FOR", 0.5)
+    await jobs.task(echo).enqueue_many([{"text": ""}] * 9)
+    await claim(jobs, count=1)
+    assert await round_trips(proxy, lambda: claim(jobs, count=1)) == 3
+    idle = """SELECT count(*) = 0 FROM pg_stat_activity
+    WHERE state = 'idle in transaction' AND datname = current_database()"""
+    await eventually(lambda: ask(postgres_url, idle))
+
+
+@pytest.mark.parametrize("error", [3600, -3600])
+async def test_an_enqueue_takes_the_servers_time_when_that_has_jumped(jobs, postgres_url, error):
+    task = jobs.task(echo)
+    before = await task.enqueue("before")
+    async with connected(postgres_url) as connection:
+        for using in ({}, {"connection": connection}):
+            store_of(jobs)._clock._ahead += error * SECOND
+            job = await task.using(**using).enqueue("after")
+            assert 0 < (job.enqueued_at - before.enqueued_at).total_seconds() < 60
+    assert len(await jobs.list()) == 3
+
+
+async def test_a_claim_leaves_the_jobs_whose_callers_have_yet_to_hold_them(jobs):
+    task, store = jobs.task(echo), store_of(jobs)
+    earlier = await task.enqueue("earlier")
+    await asyncio.sleep(0)
+    enqueueing = asyncio.create_task(task.enqueue("on its way"))
+    while store._enqueues_writer.unanswered_since is None:
+        await asyncio.sleep(0)
+    since = store.unannounced_since()
+    await enqueueing
+    await task.enqueue("later")
+    claimed = await claim(jobs, stored_before=since)
+    assert [job.id for job in claimed] == [earlier.id]
