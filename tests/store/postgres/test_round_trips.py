@@ -61,7 +61,7 @@ async def test_round_trips_of_the_usual_calls(jobs, proxy):
         }
         counted = {name: await round_trips(proxy, call) for name, call in calls.items()}
     lone = dict.fromkeys(["enqueue", "large", "many", "in order", "get"], 1)
-    assert counted == lone | {"keyed": 3, "borrowed": 4, "claim": 5}
+    assert counted == lone | {"keyed": 3, "borrowed": 4, "claim": 4}
 
 
 async def test_a_commit_begins_the_next_transaction_and_gives_it_up_if_unused(
