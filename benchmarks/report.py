@@ -124,6 +124,8 @@ def publish(
         "targets": [asdict(target) for target in targets],
         "left_out": left_out or {},
     }
+    if distance := vars(arguments).get("distance"):
+        name += f"-{distance:g}ms"
     # A quick look at a few rows must not overwrite a whole run.
     path = arguments.output / f"{name}{'-partial' if vars(arguments).get('only') else ''}.json"
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,9 @@ from functools import cached_property
 from pathlib import Path
 
 from .harness import Refused, not_installed, progress
+from .options import positive
 from .processes import Child
+from .relay import distant
 from .servers import Postgres, postgres_available
 from .work import enqueue_numbers, queue_of
 
@@ -32,6 +34,16 @@ def add_store_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--store", type=str.lower, choices=["sqlite", "postgres"], default="sqlite")
 
 
+def add_distance_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--distance",
+        type=positive,
+        default=0,
+        metavar="MS",
+        help="add this many milliseconds to each round trip to a database server",
+    )
+
+
 def postgres_missing() -> str:
     """Say what PostgreSQL still needs here, or return nothing."""
     if not postgres_available():
@@ -48,11 +60,16 @@ async def _fill(database: str, backlog: Backlog) -> None:
 class Stores(ExitStack):
     """Makes databases of one kind, and removes them all at the end of its `with` block."""
 
-    def __init__(self, kind: str, environment: dict[str, str] | None = None) -> None:
+    def __init__(
+        self, kind: str, environment: dict[str, str] | None = None, distance: float = 0
+    ) -> None:
         super().__init__()
+        if distance and kind == "sqlite":
+            raise Refused("SQLite is a local file, so --distance needs --store postgres")
         if kind == "postgres" and (missing := postgres_missing()):
             raise Refused(missing)
         self.kind = kind
+        self._distance = distance
         self.environment = environment or {}
         self.versions: dict[str, str] = {}
         self._shared: dict[Backlog, str] = {}
@@ -72,7 +89,7 @@ class Stores(ExitStack):
         folder.chmod(0o755)  # PostgreSQL may run as another user.
         library, source = folder / "slow_disk.so", Path(__file__).with_name("slow_disk.c")
         subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
-        return self.enter_context(Stores(self.kind, {"LD_PRELOAD": str(library)}))
+        return self.enter_context(Stores(self.kind, {"LD_PRELOAD": str(library)}, self._distance))
 
     def shared(self, backlog: Backlog) -> str:
         """The one database with this backlog: filled at first use, and kept as it is left."""
@@ -93,7 +110,8 @@ class Stores(ExitStack):
             name = original.rpartition("/")[2] if original else "template1"
             url = self.postgres.create_database(template=name)
             try:
-                yield url
+                with distant(url, self._distance) as relayed:
+                    yield relayed
             finally:  # Left in place, it would be vacuumed during someone else's turn.
                 self.postgres.query(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
             return

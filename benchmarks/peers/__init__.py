@@ -12,9 +12,10 @@ from functools import partial
 
 from ..harness import Case, Row, Sample, attempt, interleave, not_installed, progress
 from ..options import add_common_arguments, choose
+from ..relay import distant
 from ..report import Target, print_rows, publish, ratio
 from ..servers import Redis, redis_available
-from ..stores import RESCUE_SECONDS, Stores, postgres_missing
+from ..stores import RESCUE_SECONDS, Stores, add_distance_argument, postgres_missing
 from . import trials
 from .entrants import ENTRANTS, Entrant
 
@@ -25,6 +26,7 @@ TRIALS: dict[str, Trial] = {
     "drain": trials.drain,
     "def": trials.drain_plain,
     "pages": trials.pages,
+    "latency": trials.latency,
 }
 
 ON_SQLITE = ("huey", "cairnq")
@@ -40,13 +42,21 @@ RATIOS = [
     ("64 callers ÷ PgQueuer", "postgres", "64 callers/s", ("pgqueuer",), 5),
     ("drain ÷ PgQueuer", "postgres", "drain/s", ("pgqueuer",), 2),
 ]
+RATIOS_AT_4_MS = [
+    ("page p50 ÷ PgQueuer", "postgres", "page p50 ms", ("pgqueuer",), 0.75),
+    ("64 callers ÷ PgQueuer", "postgres", "64 callers/s", ("pgqueuer",), 8),
+    ("drain ÷ PgQueuer", "postgres", "drain/s", ("pgqueuer",), 3),
+]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_common_arguments(parser, 3, *ENTRANTS, *TRIALS, "kill")
+    add_distance_argument(parser)
 
 
-def _missing(entrant: Entrant) -> str:
+def _missing(entrant: Entrant, distance: float) -> str:
+    if distance and entrant.store not in ("postgres", "redis"):
+        return "has no server to put at a distance"
     if entrant.store == "postgres" and (missing := postgres_missing()):
         return missing
     if entrant.store == "redis" and not redis_available():
@@ -57,11 +67,11 @@ def _missing(entrant: Entrant) -> str:
 class _Arena(ExitStack):
     """Gives each trial an empty store of the kind that its entrant needs."""
 
-    def __init__(self, entrants: Mapping[str, Entrant], scale: float) -> None:
+    def __init__(self, entrants: Mapping[str, Entrant], scale: float, distance: float) -> None:
         super().__init__()
-        self._entrants, self._scale = entrants, scale
+        self._entrants, self._scale, self._distance = entrants, scale, distance
         kinds = {entrant.store for entrant in entrants.values()} & {"sqlite", "postgres"}
-        self._stores = {kind: self.enter_context(Stores(kind)) for kind in kinds}
+        self._stores = {kind: self.enter_context(Stores(kind, distance=distance)) for kind in kinds}
         self.versions: dict[str, str] = {}
 
     @contextmanager
@@ -69,9 +79,9 @@ class _Arena(ExitStack):
         if entrant.store is None:
             yield ""
         elif entrant.store == "redis":
-            with Redis() as redis:
+            with Redis() as redis, distant(redis.url, self._distance) as url:
                 self.versions["redis"] = redis.version
-                yield redis.url
+                yield url
         else:
             with self._stores[entrant.store].fresh() as database:
                 self.versions |= self._stores[entrant.store].versions
@@ -93,15 +103,18 @@ class _Arena(ExitStack):
         progress("")
 
 
-def _targets(rows: Mapping[str, Row]) -> Iterator[Target]:
+def _targets(rows: Mapping[str, Row], distance: float) -> Iterator[Target]:
     def median(name: str, metric: str) -> float | None:
         return rows.get(name, Row()).median(metric)
 
-    for title, store, metric, rivals, bound in RATIOS:
+    for title, store, metric, rivals, bound in {0: RATIOS, 4: RATIOS_AT_4_MS}.get(distance, []):
         rates = [median(rival, metric) for rival in rivals]
         # With a rival missing, the best of the others would flatter us.
         best = None if None in rates else max(rate or 0 for rate in rates)
-        yield Target(f"{store}: {title}", ratio(median(f"asyncjobs-{store}", metric), best), bound)
+        times = ratio(median(f"asyncjobs-{store}", metric), best)
+        yield Target(f"{store}: {title}", times, bound, at_most=metric.endswith("ms"))
+    if distance:
+        return
     for store, bound in RESCUE_SECONDS.items():
         seconds = median(f"asyncjobs-{store}", "kill -9 s")
         yield Target(f"{store}: seconds from kill -9 to running", seconds, bound, at_most=True)
@@ -109,14 +122,15 @@ def _targets(rows: Mapping[str, Row]) -> Iterator[Target]:
 
 def main(arguments: argparse.Namespace) -> int:
     names, chosen = choose(arguments.only, ENTRANTS, [*TRIALS, "kill"])
-    left_out = {name: missing for name in names if (missing := _missing(ENTRANTS[name]))}
+    distance = arguments.distance
+    left_out = {name: missing for name in names if (missing := _missing(ENTRANTS[name], distance))}
     entrants = {name: ENTRANTS[name] for name in names if name not in left_out}
-    with _Arena(entrants, arguments.scale) as arena:
+    with _Arena(entrants, arguments.scale, distance) as arena:
         cases = [
             Case(name, partial(arena.run, trial, name))
             for title, trial in TRIALS.items()
             for name, entrant in entrants.items()
-            if title in chosen and (entrant.store or title == "pages")
+            if title in chosen and (entrant.store or title in ("pages", "latency"))
             if title != "def" or entrant.has_threads
         ]
         rows = {name: Row() for name in entrants} | interleave(cases, arguments.repeats)
@@ -131,7 +145,7 @@ def main(arguments: argparse.Namespace) -> int:
         "peers",
         arguments,
         rows,
-        targets=list(_targets(rows)),
+        targets=list(_targets(rows, distance)),
         left_out=left_out,
         servers=arena.versions,
     )

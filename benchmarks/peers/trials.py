@@ -1,13 +1,13 @@
 """What every entrant is put through. Each trial gets an empty store and fresh processes."""
 
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 from ..harness import Sample
 from ..load import Load
-from ..pages import Site, aiohttp_app, completed_pages, serve, wait_for_jobs
+from ..pages import Site, aiohttp_app, completed_pages, serve, under_load, wait_for_jobs
 from ..processes import Child
 from ..work import CALLERS, call_rate, hang, in_background, noop, plain_noop, read_tally
 from .entrants import Job
@@ -15,6 +15,7 @@ from .entrants import Job
 BACKLOG = 20_000
 BATCH = 1000
 RESCUE_WAIT = 40
+STEADY_PAGES = 100
 
 
 async def _enqueue_rates(entrant: Any, location: str, scale: float) -> Sample:
@@ -79,8 +80,9 @@ def drain_plain(entrant: Any, location: str, scale: float) -> Sample:
     return {"def drain/s": drain(entrant, location, scale, plain_noop)["drain/s"]}
 
 
-def pages(entrant: Any, location: str, scale: float) -> Sample:
-    """Pages that each enqueue a job. Peers get a second process for their worker; we do not."""
+@contextmanager
+def _site(entrant: Any, location: str) -> Iterator[tuple[Child, Child, int]]:
+    """Its server, its worker and its port. Only a peer gets a second process for its worker."""
     with Child() as server, Child() as second:
         worker = server
         if entrant.open is None:
@@ -93,7 +95,25 @@ def pages(entrant: Any, location: str, scale: float) -> Sample:
                 worker = second
                 worker.enter(_worker, entrant, location, noop)
                 time.sleep(0.2)  # Its start-up is not part of the measurement.
+        yield server, worker, port
+
+
+def pages(entrant: Any, location: str, scale: float) -> Sample:
+    """Pages that each enqueue a job, as fast as they are answered."""
+    with _site(entrant, location) as (server, worker, port):
         return completed_pages(server, worker, port, Load(2 * scale))
+
+
+def latency(entrant: Any, location: str, scale: float) -> Sample:
+    """How long those pages take when they come at a steady, modest rate."""
+    with _site(entrant, location) as (server, worker, port):
+        under_load(server, port, Load(0.2 * scale, STEADY_PAGES))  # Opens and prepares.
+        sample = under_load(server, port, Load(3 * scale, STEADY_PAGES))
+        served = server.call(read_tally).enqueued
+        if wait_for_jobs(lambda: worker.call(read_tally), served, 10).ran < served:
+            raise RuntimeError("some pages' jobs never ran")
+    del sample["jobs/s"]
+    return {f"page {metric}": value for metric, value in sample.items()}
 
 
 def rescue(entrant: Any, location: str, scale: float) -> Sample:

@@ -6,12 +6,13 @@ from pathlib import Path
 from subprocess import PIPE
 
 import pytest
-from aiohttp import web
+from aiohttp import ClientSession, web
 
 from benchmarks.harness import Case, Refused, interleave
 from benchmarks.load import GENERATOR_LATE, UNANSWERED, Load, generate
 from benchmarks.options import choose
 from benchmarks.pages import serve
+from benchmarks.relay import distant
 from benchmarks.report import Target, cell
 
 # It ends as soon as that is answered, however long the machine takes.
@@ -128,6 +129,21 @@ async def test_error_pages_are_not_counted_as_throughput(status, error):
         await measure(failing, ONE_REQUEST)
 
 
+async def test_the_relay_delays_each_answer_and_keeps_its_bytes():
+    body = bytes(range(256)) * 8000
+
+    async def echo(request):
+        return web.Response(body=body)
+
+    async with serving(echo) as port, ClientSession() as client:
+        with distant(f"http://127.0.0.1:{port}/", 50) as url:
+            for _ in range(2):
+                began = time.monotonic()
+                async with client.get(url) as response:
+                    assert time.monotonic() - began > 0.049
+                    assert await response.read() == body
+
+
 def test_a_url_is_refused_where_a_path_belongs():
     with pytest.raises(Refused, match="only to a loopback server that the benchmark starts"):
         Load(1, path="http://elsewhere.invalid/")
@@ -241,7 +257,7 @@ def test_the_comparison_puts_us_through_every_trial(medians):
 
     ours = rows["asyncjobs-sqlite"]
     rates = ["1 caller/s", "64 callers/s", "bulk/s", "drain/s", "def drain/s", "pages/s"]
-    assert set(ours) == {*rates, "kill -9 s"}
+    assert set(ours) == {*rates, "page p50 ms", "page p99 ms", "kill -9 s"}
     assert min(ours.values()) > 0
 
 
