@@ -129,7 +129,7 @@ async def echo(text: str = "") -> str:
 
 async def in_order(jobs):
     """Check the queue once what was under way is written. Returns its jobs."""
-    await store_of(jobs).writer.flush()
+    await store_of(jobs).flush()
     found = await jobs.list(limit=10_000)
     counts = (await jobs.counts()).items()
     assert Counter((job.task, job.state) for job in found) == Counter(

@@ -178,7 +178,7 @@ async def test_a_shutdown_while_the_store_is_locked_ends_and_loses_nothing(
                 go_on.set()
                 runner.cancel()
                 await asyncio.wait([runner])
-                await store_of(jobs).writer.flush()
+                await store_of(jobs).flush()
         assert "some outcomes could not be recorded" in caplog.text
         await jobs.run()
         assert outcomes(await jobs.get(job.id)) == ["lost", "done"]
@@ -190,7 +190,7 @@ async def test_an_enqueue_cancelled_while_it_waits_for_the_lock_does_not_keep_it
         acknowledged = await task.enqueue()
         with locked(sqlite_file), pytest.raises(TimeoutError):
             await asyncio.wait_for(task.enqueue(), 0.05)
-        await store_of(jobs).writer.flush()
+        await store_of(jobs).flush()
         with locked(sqlite_file):
             assert acknowledged in await jobs.list()
 

@@ -44,7 +44,7 @@ async def test_a_participant_that_raises_strands_no_caller(jobs, work, caplog, w
     writer = store_of(jobs).writer
     writer.add_participant(Faulty(where, error))
     async with asyncio.timeout(10):
-        await asyncio.gather(work.enqueue(), work.enqueue())
+        await asyncio.gather(work.enqueue(), work.enqueue(), jobs.disable(work))
         await writer.flush()
     assert len(await jobs.list()) == 3
     assert [str(record.exc_info[1]) for record in caplog.records] == ["injected"]
