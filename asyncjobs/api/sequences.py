@@ -1,7 +1,7 @@
 """Sequences: a workflow whose children are other tasks, one after another."""
 
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import Any
 
 from ..core.errors import InvalidType, InvalidValue, JobFailed
@@ -28,12 +28,16 @@ def stepping_through(
         passed: list[str] = []
         failed: list[str] = []
         if job.checkpoint:
-            passed, failed = await job.step("(format 1)", _begun_in_format_1, job, list(steps))
+            passed, failed = await job.step("(format 1)", _begun_in_format_1, job, steps)
         await job.workflow.run.make_ready()
         stored, recorded = await session.catalog.load(), job.workflow.run.journal.steps
-        for step_name, task in steps.items():
-            if step_name in passed:
+        for name, task in steps.items():
+            names = [each + name.removeprefix(task.handle) for each in _handles(task)]
+            if any(each in passed for each in names):
                 continue
+            step_name = next(
+                (each for each in names if stored_name(each, "a step") in recorded), name
+            )
             step = recorded.get(stored_name(step_name, "a step"))
             is_disabled = stored[session.catalog.ids[task.handle]].disabled
             if is_disabled if step is None else step.kind == Kind.STEP:
@@ -54,18 +58,39 @@ async def _skip() -> str:
     return "skipped, since it was disabled"
 
 
-async def _begun_in_format_1(job: RunningJob, names: Sequence[str]) -> tuple[list[str], list[str]]:
+async def _begun_in_format_1(
+    job: RunningJob, steps: Mapping[str, Task[[], Any]]
+) -> tuple[list[str], list[str]]:
     """The steps that are behind a job of that format, which kept a checkpoint, and the failed."""
     next_index, last_step, failed = job.checkpoint
-    stored = await job.children()
-    if not stored or stored[-1].task != last_step or stored[-1].state != "done":
+    renamed = {name: task.handle for task in steps.values() for name in _handles(task)}
+    last_step = renamed.get(last_step, last_step)
+    # A retry after a failure started over, and kept the earlier children.
+    restarts = [event.at for event in job.history if event.outcome == "failed"]
+    ran = [each for each in await job.children() if not restarts or each.enqueued_at > restarts[-1]]
+    if not ran or ran[-1].task != last_step:
+        begun = [*(child.task for child in ran), last_step]
         failed.append(last_step)
-    passed = list(names[:next_index])
-    if not passed or passed[-1].partition(" ")[0] != last_step:
-        # The steps have changed since.
-        ran = {child.task for child in stored}
-        passed = [name for name in names if name in ran]
-    return passed, failed
+    else:
+        begun = [child.task for child in ran]
+        failed += [last_step] * (ran[-1].state != "done")
+    # Steps that were skipped or pruned have left no child, so only their position tells of them.
+    passed = list(steps)[:next_index]
+    is_unchanged = steps[passed[-1]].handle == last_step and {*_numbered(begun)} <= {*passed}
+    return passed if is_unchanged else _numbered(begun), failed
+
+
+def _handles(task: Task[[], Any]) -> list[str]:
+    return [task.handle, *task.definition.aliases]
+
+
+def _numbered(handles: Iterable[str]) -> list[str]:
+    """The names of these steps. A task that comes again gets a number."""
+    names, seen = [], Counter[str]()
+    for handle in handles:
+        seen[handle] += 1
+        names.append(handle if seen[handle] == 1 else f"{handle} ({seen[handle]})")
+    return names
 
 
 def _deadline(step: Definition) -> int:
@@ -77,16 +102,15 @@ def _deadline(step: Definition) -> int:
 def _checked(
     defined: Mapping[str, Definition], name: str, steps: Iterable[object]
 ) -> dict[str, Task[[], Any]]:
-    """The steps by name. A task that comes again gets a number."""
-    found, seen = {}, Counter[str]()
+    """The steps by name."""
+    found = []
     for step in steps if isinstance(steps, Iterable) else [steps]:
         if not isinstance(step, Task) or defined.get(step.handle) is not step.definition:
             raise InvalidType(expected(f"each step of {name}", "a task of the same queue", step))
         if step.has_options:
             raise InvalidValue(f"the steps of {name} are plain tasks, without using(...)")
         check_takes_no_arguments(step.definition.signature, f"a step of {name}")
-        seen[step.handle] += 1
-        found[step.handle + f" ({seen[step.handle]})" * (seen[step.handle] > 1)] = step
+        found.append(step)
     if not found:
         raise InvalidValue(f"the sequence {name} has no steps")
-    return found
+    return dict(zip(_numbered(step.handle for step in found), found, strict=True))

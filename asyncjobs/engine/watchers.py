@@ -8,6 +8,7 @@ from time import monotonic
 
 from ..core.errors import StoreError, UsageError
 from ..core.model import JobFilter, JobRow
+from ..runtime.current import in_job
 from ..store.base import Store
 from ..store.operations import inspection
 from ..store.sql import Operation, Transaction, chunks
@@ -41,6 +42,7 @@ class Watchers:
         self._next_read = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._error: Exception | None = None
+        self._winding_down_until = 0.0
 
     async def watch(self, job_id: int) -> AsyncGenerator[JobRow | None, None]:
         """The job now, and after each change. A slow reader gets only the latest."""
@@ -48,19 +50,28 @@ class Watchers:
         watched = self._jobs.setdefault(job_id, _Watched())
         watched.watchers += 1
         if self._task is None:
-            self._task = asyncio.create_task(self._keep_reading(), context=Context())
+            self._task = asyncio.Task(self._keep_reading(), context=Context())
         self._stale.set()
         try:
-            event = self._next_read
+            await self._next_read.wait()
             while True:
-                await event.wait()
                 self._raise_if_ended()
                 event = watched.changed
                 yield watched.row
+                # A job has its grace, and is then cancelled.
+                if monotonic() < self._winding_down_until and not in_job():
+                    return
+                await event.wait()
         finally:
             watched.watchers -= 1
             if not watched.watchers:
                 del self._jobs[job_id]
+
+    def wind_down(self, seconds: float) -> None:
+        """For so long, end each watch after one look. A server waits for its streams to end."""
+        self._winding_down_until = monotonic() + seconds
+        for watched in self._jobs.values():
+            watched.wake()
 
     async def close(self) -> None:
         self._error = UsageError("the queue was closed before the job ended")

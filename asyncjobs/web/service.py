@@ -1,5 +1,6 @@
 """A queue inside a web app, whichever framework that uses."""
 
+import math
 from contextvars import Context
 from functools import partial
 from typing import Any
@@ -19,7 +20,8 @@ from .messages import LARGEST_BODY, NOT_FOUND, TOO_LARGE, Reply, Request, text_r
 from .modes import Modes
 from .pausing import PausableRunner
 from .settings import WebSettings
-from .signal_pause import RequestCounts, SignalPause
+from .signal_pause import RESUME_AFTER, RequestCounts, SignalPause
+from .signals import ShutdownSignals
 
 
 class Service:
@@ -51,6 +53,7 @@ class Service:
         self.has_routes = self.has_endpoint or self._admin is not None
         self._session: Session | None = None
         self._runner: PausableRunner | None = None
+        self._signals: ShutdownSignals | None = None
         self._signal_pause: SignalPause | None = None
 
     async def open(self, app: Any, start_up: Context | None) -> None:
@@ -61,25 +64,30 @@ class Service:
             session.host.attach(app, start_up)
         elif session.host.context is None:
             session.host.attach(session.host.app, start_up)
-        if self.settings.run_rate == 0 or session.host.suppresses_runners:
+        if session.host.suppresses_runners:
             return
-        self._runner = PausableRunner(session, self.modes, partial(self._new_runner, session))
-        self._signal_pause = SignalPause(self._runner, self._request_counts)
-        self._signal_pause.listen()
+        if self.settings.run_rate != 0:
+            self._runner = PausableRunner(session, self.modes, partial(self._new_runner, session))
+            self._signal_pause = SignalPause(self._runner, self._request_counts)
+        self._signals = ShutdownSignals(self._on_signal)
+        self._signals.listen()
 
     def start(self) -> None:
         """Begin to run jobs, once the app's start-up is over."""
-        if self._signal_pause is not None:
+        if self._signals is not None:
             # The start-up may have installed handlers of its own.
-            self._signal_pause.listen()
+            self._signals.listen()
         if self._runner is not None:
             self._runner.start()
 
     async def stop(self) -> None:
         """Stop running jobs, before the app's cleanup begins."""
         runner, signal_pause, self._signal_pause = self._runner, self._signal_pause, None
-        if signal_pause is not None:
-            signal_pause.stop_listening()
+        if self._signals is not None:
+            self._signals.close()
+            self._signals = None
+        if self._session is not None:
+            self._session.watchers.wind_down(math.inf)
         try:
             if runner is not None:
                 await runner.stop()
@@ -95,6 +103,8 @@ class Service:
         finally:
             self._runner = None
             if session is not None:
+                # The queue may stay open for others.
+                session.watchers.wind_down(0)
                 await self.jobs.engine.release(session)
 
     async def handle(self, request: Request) -> Reply:
@@ -107,6 +117,12 @@ class Service:
                 return text_reply(503, "this process runs no jobs")
             return await endpoint.answer(request, self._session.store, runner.pages.earn)
         return NOT_FOUND if self._admin is None else await self._admin.handle(request)
+
+    def _on_signal(self) -> None:
+        if self._session is not None:
+            self._session.watchers.wind_down(RESUME_AFTER)
+        if self._signal_pause is not None:
+            self._signal_pause.on_signal()
 
     def _new_runner(self, session: Session) -> Runner:
         credit = PageCredit() if self.modes.counts_pages else FixedCredit()

@@ -6,7 +6,6 @@ from time import monotonic
 
 from ..runtime.log import logger
 from .pausing import PausableRunner
-from .signals import ShutdownSignals
 
 # Servers may go on serving for a while after a signal, until a load balancer has let go of them.
 RESUME_AFTER = 30.0
@@ -22,16 +21,8 @@ class SignalPause:
     def __init__(self, runner: PausableRunner, request_counts: RequestCounts) -> None:
         self._runner = runner
         self._request_counts = request_counts
-        self._signals = ShutdownSignals(self._on_signal)
         self._signalled_at = 0.0
         self._pausing: asyncio.Task[None] | None = None
-
-    def listen(self) -> None:
-        """Listen for the signals. Call it again when other handlers may have been installed."""
-        self._signals.listen()
-
-    def stop_listening(self) -> None:
-        self._signals.close()
 
     async def close(self) -> None:
         """End the pause. Stop the runner first, or this cuts short a shutdown that is under way."""
@@ -40,7 +31,7 @@ class SignalPause:
             pausing.cancel()
             await asyncio.wait([pausing])
 
-    def _on_signal(self) -> None:
+    def on_signal(self) -> None:
         self._signalled_at = monotonic()
         if self._pausing is None or self._pausing.done():
             self._pausing = asyncio.create_task(self._pause())

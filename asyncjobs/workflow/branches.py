@@ -22,7 +22,7 @@ _JOINING = {
     ("asyncio.taskgroups", "__aexit__"),
     ("asyncio.taskgroups", "_aexit"),
     ("asyncio.tasks", "_wait"),
-    ("asyncio.tasks", "wait_for"),
+    ("asyncio.tasks", "_wait_for_one"),
     ("anyio._backends._asyncio", "__aexit__"),
 }
 
@@ -51,7 +51,10 @@ def only_waits(task: Task, coroutine: Any, waits: Container[object]) -> bool:
         return False
     if future in waits or isinstance(future, asyncio.Task) or hasattr(future, "_children"):
         return True
-    while hasattr(getattr(coroutine, "cr_await", None), "cr_frame"):
+    innermost = None
+    while frame := getattr(coroutine, "cr_frame", None):
+        # `as_completed` waits through a queue, so it is what awaits a queue that counts.
+        if (module := frame.f_globals.get("__name__")) != "asyncio.queues":
+            innermost = module, frame.f_code.co_name
         coroutine = coroutine.cr_await
-    frame = getattr(coroutine, "cr_frame", None)
-    return frame is not None and (frame.f_globals.get("__name__"), frame.f_code.co_name) in _JOINING
+    return innermost in _JOINING

@@ -62,15 +62,18 @@ async def _wait(
     key, step = await workflow.reach(name, kind)
     if step is not None:
         return await workflow.wait(step, deadline=deadline)
-    task = workflow.run.begin()
+    step, task = workflow.new_wait(key, kind), workflow.run.begin()
     try:
         children = await workflow.run.vital(_new_children(session, workflow.run.attempt.row, calls))
+    except asyncio.CancelledError:
+        workflow.note_cancelled(step)
+        raise
     except InvalidValue as error:
         workflow.run.fail(Fail(f"job.{kind}({name!r}) stored no child: {error}"))
     finally:
         workflow.run.end(task)
     await workflow.run.make_ready()
-    return await workflow.wait(workflow.new_wait(key, kind), children=children, deadline=deadline)
+    return await workflow.wait(step, children=children, deadline=deadline)
 
 
 async def _new_children(session: Session, job: JobRow, calls: Sequence[Call[Any]]) -> list[NewJob]:

@@ -1,5 +1,6 @@
 """One attempt's view of what its job has recorded."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from json.encoder import encode_basestring_ascii as quoted
@@ -46,8 +47,9 @@ class Journal:
         # A job that is claimed for the first time has recorded nothing.
         self.is_loaded = job.claim == 1
         self.unwritten: list[StepRow] = []
-        # The name of the step behind each error that this run has raised.
-        self._raised: dict[int, tuple[BaseException, str]] = {}
+        self._writing_errors = asyncio.Lock()
+        # The steps behind each error that this run has raised. They may be inside each other.
+        self._raised: dict[int, tuple[BaseException, list[str]]] = {}
 
     def load(self, recorded: list[StepRow]) -> None:
         if not self.is_loaded:
@@ -88,8 +90,7 @@ class Journal:
         return step
 
     async def write(self, step: StepRow) -> None:
-        size = len(step.result or "")
-        if not await self._store.gather(steps.record, Record(self._job.claim, step), size):
+        if not await self._record(step):
             raise ClaimLost
         self.stored(step)
 
@@ -101,23 +102,38 @@ class Journal:
 
     async def write_errors(self) -> None:
         """The job goes on, so a replay must raise the errors that it has caught."""
-        while self.unwritten:
-            await self.write(step := self.unwritten[0])
-            if step in self.unwritten:
-                self.unwritten.remove(step)
+        async with self._writing_errors:
+            errors = self.errors_to_write()
+            if not all(await asyncio.gather(*map(self._record, errors))):
+                raise ClaimLost
+            del self.unwritten[: len(errors)]
+
+    def errors_to_write(self) -> list[StepRow]:
+        """They count as recorded from now on, since a write that is cancelled may still happen."""
+        self.steps |= {step.name: step for step in self.unwritten}
+        return [*self.unwritten]
 
     def raised(self, error: BaseException, name: str) -> BaseException:
         """Note that the step with this stored name raises `error`, which is returned."""
-        self._raised[id(error)] = error, name
+        self._raised.setdefault(id(error), (error, []))[1].append(name)
         return error
 
-    def step_behind(self, error: object) -> StepRow | None:
-        """The recorded step that raised this error."""
-        _, name = self._raised.get(id(error), (None, ""))
-        return self.steps.get(name)
+    def steps_behind(self, error: object) -> list[StepRow]:
+        """The recorded steps that raised this error."""
+        _, names = self._raised.get(id(error), (None, []))
+        return [self.steps[name] for name in names if name in self.steps]
 
     def forget(self, error: BaseException) -> Awaitable[None] | None:
         """An error leaves the job, so a retry must take the steps that raised it again."""
-        behind = map(self.step_behind, step_errors.leaves(error))
-        found = {step.name: step for step in behind if step and step.status != Status.WAITING}
+        behind = (step for each in step_errors.leaves(error) for step in self.steps_behind(each))
+        found = {step.name: step for step in behind if step.status != Status.WAITING}
         return self._store.write(steps.forget, self._job, list(found.values())) if found else None
+
+    async def remove(self, step: StepRow) -> None:
+        """Make a recorded step new again."""
+        await self._store.write(steps.forget, self._job, [step])
+        del self.steps[step.name]
+
+    def _record(self, step: StepRow) -> Awaitable[bool]:
+        size = len(step.result or "")
+        return self._store.gather(steps.record, Record(self._job.claim, step), size)

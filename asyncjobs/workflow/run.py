@@ -31,8 +31,8 @@ class Attempt(CurrentAttempt, Protocol):
     definition: Definition
 
     @property
-    def keeps_others_waiting(self) -> bool:
-        """Whether another job could use its slot, or its share of a limit."""
+    def call(self) -> Any:
+        """The call of the task's function, if that runs in a thread."""
 
     def code_of(self, task: branches.Task) -> Any:
         """The coroutine of the job's code in one of its tasks, unless that waits its turn."""
@@ -59,11 +59,16 @@ class Run:
         self._is_closed = not attempt.is_running
         self._writing_errors: asyncio.Task[None] | None = None
         # Whether a write may be on its way that nobody waits for.
-        self.has_abandoned_write = False
+        self._has_abandoned_write = False
 
     @property
     def is_ready(self) -> bool:
         return self.journal.is_loaded and not self._is_halted
+
+    @property
+    def is_ending(self) -> bool:
+        """Whether its branches are cancelled by the queue, and not by the job's own code."""
+        return self._is_closed or self.attempt.is_stopping
 
     async def make_ready(self) -> None:
         """Load the job's steps. Raises if the run is halted."""
@@ -87,6 +92,9 @@ class Run:
         """Await a call to the store, whose failure the job must not take for that of a step."""
         try:
             return await call
+        except asyncio.CancelledError:
+            self._has_abandoned_write = True
+            raise
         except StoreError as error:
             self.fail(error)
         except ClaimLost:
@@ -118,10 +126,7 @@ class Run:
         waiting = self.waiting
         if self._in_flight or self._is_halted or any(each.done() for each in waiting.waits):
             return False
-        may_leave = self.attempt.keeps_others_waiting or waiting.has_lingered(
-            len(self.journal.steps)
-        )
-        return bool(waiting.waits) and may_leave
+        return bool(waiting.waits) and waiting.has_lingered(len(self.journal.steps))
 
     def branches_allow_sleep(self, tasks: Sequence[branches.Task]) -> bool:
         waits, code_of = self.waiting.waits, self.attempt.code_of
@@ -141,7 +146,7 @@ class Run:
     def sleep_now(self) -> None:
         if self.journal.unwritten:
             if self._writing_errors is None or self._writing_errors.done():
-                self._writing_errors = asyncio.create_task(self._write_errors())
+                self._writing_errors = asyncio.Task(self._write_errors())
             return
         self._is_asleep = True
         self._workflows.forget(self)
@@ -151,7 +156,7 @@ class Run:
     async def close(self, error: BaseException | None) -> None:
         """The job's function has returned, or raised `error`. Raises what should count instead."""
         self._is_closed = True
-        if self._in_flight or self.waiting.waits or self.has_abandoned_write:
+        if self._in_flight or self.waiting.waits or self._has_abandoned_write:
             await self._finish_branches()
         if self._is_asleep:
             raise asyncio.CancelledError
@@ -176,13 +181,16 @@ class Run:
         ]
         return any(
             (isinstance(each, JobFailed) and any(each.job_id in ids for ids in children))
-            or (isinstance(each, SignalTimeout) and self.journal.step_behind(each) is not None)
+            or (isinstance(each, SignalTimeout) and self.journal.steps_behind(each))
             for each in step_errors.leaves(error)
         )
 
     @property
     def _is_halted(self) -> bool:
-        return self._is_closed or self._fault is not None or self.attempt.is_stopping
+        if self._fault is not None or self.attempt.is_stopping:
+            return True
+        # A step in flight is finished, and that includes the steps inside it.
+        return self._is_closed and not (self._in_flight and branches.current_step.get())
 
     def _note_progress(self) -> None:
         # The store has done the same to the job.
@@ -217,15 +225,15 @@ class Run:
                 if not self.attempt.is_stopping:
                     raise
                 interruption = cancellation
-        if self.has_abandoned_write:
+        if self._has_abandoned_write:
             # A commit records outcomes first, and would then refuse the step.
             await self._workflows.store.writer.write(nothing)
         if interruption is not None:
             raise interruption
 
     def _explain_missing_attribute(self, error: BaseException) -> None:
-        step = self.journal.step_behind(error.obj) if isinstance(error, AttributeError) else None
-        if step is not None and step.kind == Kind.STEP and self._fault is None:
+        behind = self.journal.steps_behind(error.obj) if isinstance(error, AttributeError) else []
+        if behind and (step := behind[0]).kind == Kind.STEP and self._fault is None:
             self._fault = Fail(
                 f"the error that the job caught from step {step.label!r} was raised again for a "
                 f"replay, without the attributes that cannot be stored: {error}. Catch it inside "

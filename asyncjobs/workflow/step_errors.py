@@ -4,6 +4,7 @@ It comes back as the same class, with those of its arguments and attributes that
 """
 
 import json
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -90,10 +91,22 @@ def _built_in_base(kind: type[BaseException]) -> Any:
 
 
 def _loaded_class(module: str, name: str) -> type[BaseException]:
+    found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    if isinstance(found, type) and issubclass(found, Exception):
+        return found
     classes: list[type[BaseException]] = [Exception]
     for each in classes:
         classes += each.__subclasses__()
-    for each in reversed(classes):
-        if (each.__module__, each.__qualname__) == (module, name):
-            return each
-    raise LookupError(f"this program has not imported a class {module}.{name}")
+    named = [each for each in dict.fromkeys(classes) if each.__qualname__ == name]
+    if exact := [each for each in named if each.__module__ == module]:
+        return exact[-1]
+    moved = [each for each in named if _may_be_one_package(each.__module__, module)]
+    if len(moved) != 1:
+        raise LookupError(f"this program has not imported a class {module}.{name}")
+    return moved[0]
+
+
+def _may_be_one_package(*modules: str) -> bool:
+    # A script has another name in the process that runs it than in one that imports it.
+    packages = {module.partition(".")[0] for module in modules}
+    return len(packages - {"__main__", "__mp_main__"}) <= 1

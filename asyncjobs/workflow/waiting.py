@@ -48,6 +48,8 @@ class Waiting:
         # When the job last began or ended a step or a wait.
         self.active_at = self.look_at = 0.0
         self._pause = 0.0
+        # How many branches are asking the store about their waits.
+        self.asking = 0
 
     def note_activity(self) -> None:
         self.active_at = self.look_at = monotonic()
@@ -60,7 +62,8 @@ class Waiting:
         """Have the branches look at their waits again, and plan the next look."""
         dues = (wait.step.due_at or NEVER for wait in self.waits.values())
         due_in = (min(dues, default=NEVER) - now) / SECOND
-        if self._pause or due_in <= 0:
+        # If they never all waited at the same moment, the job could not be put to sleep.
+        if not self.asking and (self._pause or due_in <= 0):
             for future in self.waits:
                 if not future.done():
                     future.set_result(None)

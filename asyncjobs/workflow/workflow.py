@@ -25,6 +25,8 @@ from .workflows import Workflows
 
 # A long replay lets pages have the event loop after so many steps.
 _REPLAYED_AT_A_TIME = 200
+# How many seconds later than in the first run a replay may cancel a step.
+CANCELLATION_MARGIN = 1.0
 
 
 class Workflow:
@@ -50,34 +52,27 @@ class Workflow:
                 return step_results.restored(name, function, recorded.result)
             except Fail as fault:
                 run.fail(fault)
-        job, task = self._attempt.row.id, run.begin()
-        cancellations = task.cancelling()
+        job, task, began, returned = self._attempt.row.id, run.begin(), clock(), None
         try:
             if run.journal.unwritten:
                 await self._go_on()
-            began = clock()
             try:
-                value = await self._call(name, function, args, kwargs)
+                value, is_cancelled = await self._call(name, function, args, kwargs)
             except Exception as error:
                 self.note_error(StepRow(job, key, Kind.STEP, Status.FAILED, began), error)
-                raise
-            except asyncio.CancelledError:
-                self._note_cancelled(StepRow(job, key, Kind.STEP, Status.CANCELLED, began))
                 raise
             try:
                 text, value = step_results.stored(name, function, value)
             except Fail as fault:
                 run.fail(fault)
+            returned = text or "null"
             step = StepRow(job, key, Kind.STEP, Status.DONE, began, clock(), text)
-            try:
-                await run.vital(run.journal.write(step))
-                # A thread finishes its work although it is cancelled.
-                if task.cancelling() > cancellations:
-                    raise asyncio.CancelledError
-            except asyncio.CancelledError:
-                run.has_abandoned_write = True
-                self._note_cancelled(step)
-                raise
+            await run.vital(run.journal.write(step))
+            if is_cancelled:
+                raise asyncio.CancelledError
+        except asyncio.CancelledError:
+            self.note_cancelled(StepRow(job, key, Kind.STEP, Status.CANCELLED, began), returned)
+            raise
         finally:
             run.end(task)
         return value
@@ -90,14 +85,9 @@ class Workflow:
         run = self.run
         if not run.is_ready:
             await run.make_ready()
-        if kind is not Kind.STEP and (outer := current_step.get()) is not None:
-            run.fail(
-                Fail(
-                    f"job.{kind} is called inside the step {outer!r}, which would hold its slot "
-                    "for the whole wait. Call that function directly instead of through job.step."
-                )
-            )
         try:
+            if kind is not Kind.STEP:
+                self._check_may_wait(kind)
             key = (run.journal.reach_wait if kind is Kind.WAIT_FOR else run.journal.reach)(name)
             step = run.journal.recorded(key, kind)
             if step is None:
@@ -106,13 +96,13 @@ class Workflow:
                 error = run.journal.raised(step_errors.rebuilt(step.label, step.result or ""), key)
         except Fail as fault:
             run.fail(fault)
+        self._replayed += 1
+        if not self._replayed % _REPLAYED_AT_A_TIME:
+            await asyncio.sleep(0)
         if step.status == Status.FAILED:
             raise error
         if step.status == Status.CANCELLED:
             return key, await self._await_cancellation(step)
-        self._replayed += 1
-        if not self._replayed % _REPLAYED_AT_A_TIME:
-            await asyncio.sleep(0)
         return key, step
 
     def new_wait(self, key: str, kind: Kind, due_at: int | None = None) -> StepRow:
@@ -150,8 +140,7 @@ class Workflow:
                 is_news = False
                 await run.make_ready()
         except asyncio.CancelledError:
-            if stored := run.journal.steps.get(step.name):
-                self._note_cancelled(stored)
+            self.note_cancelled(step)
             raise
 
     async def once(self, name: str, connection: object) -> bool:
@@ -164,7 +153,7 @@ class Workflow:
             run.fail(fault)
         step = StepRow(job.id, key, Kind.ONCE, Status.DONE, now, now)
         # The app's transaction may hold the write lock, so the errors that were caught go into it.
-        work = partial(steps.record_once, job=job, step=step, earlier=[*run.journal.unwritten])
+        work = partial(steps.record_once, job=job, step=step, earlier=run.journal.errors_to_write())
         is_new = await self._store.write_on(connection, work)
         if is_new is None:
             raise UsageError(f"job {job.id} is no longer this attempt's, so nothing was recorded")
@@ -182,20 +171,41 @@ class Workflow:
         )
         return self.run.journal.raised(error, step.name)
 
+    def note_cancelled(self, step: StepRow, result: str | None = None) -> None:
+        """A step is cancelled, as by a timeout or a lost race. It is recorded if the job goes on.
+
+        The record has a result if there is something to resume: the step's function had returned,
+        or the wait was stored.
+        """
+        if not self.run.is_ending:
+            if step.kind != Kind.STEP and step.name in self.run.journal.steps:
+                step, result = self.run.journal.steps[step.name], "null"
+            now = self._store.clock()
+            self.run.journal.unwritten.append(
+                step._replace(status=Status.CANCELLED, finished_at=now, result=result)
+            )
+
     async def _call(
         self,
         name: str,
         function: Callable[..., Any],
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-    ) -> Any:
+    ) -> tuple[Any, bool]:
+        """Its result, and whether it was cancelled in a thread, which goes on all the same."""
         outer = current_step.set(name)
         try:
             if inspect.iscoroutinefunction(function):
-                return await function(*args, **kwargs)
+                return await function(*args, **kwargs), False
+            task: Any = asyncio.current_task()
+            cancellations = task.cancelling()
             value = await self._attempt.in_thread(partial(function, *args, **kwargs))
+            is_cancelled = task.cancelling() > cancellations
             # A lambda or a decorator around an `async def` has only made the coroutine so far.
-            return await value if inspect.isawaitable(value) else value
+            if is_cancelled and inspect.iscoroutine(value):
+                value.close()
+                raise asyncio.CancelledError
+            return await value if inspect.isawaitable(value) else value, is_cancelled
         finally:
             # A coroutine that is never finished is closed in another context.
             with suppress(ValueError):
@@ -218,6 +228,7 @@ class Workflow:
             return settled
 
         task, asking = run.begin(), None
+        run.waiting.asking += 1
         try:
             if run.journal.unwritten and is_news:
                 await self._go_on()
@@ -230,6 +241,7 @@ class Workflow:
                 await self._return_signal(wait, asking.result().step)
             raise
         finally:
+            run.waiting.asking -= 1
             run.end(task, is_news=is_news)
 
     async def _return_signal(self, wait: Wait, step: StepRow) -> None:
@@ -241,25 +253,37 @@ class Workflow:
             await ShieldedTask(self.run.vital(writing)).outcome()
             self.run.journal.stored(step)
 
-    def _note_cancelled(self, step: StepRow) -> None:
-        """The job's own code has cancelled a step, as a timeout or a lost race does."""
-        if not self._attempt.is_stopping:
-            cancelled = step._replace(
-                status=Status.CANCELLED, finished_at=self._store.clock(), result=None
-            )
-            self.run.journal.unwritten.append(cancelled)
-
-    async def _await_cancellation(self, step: StepRow) -> StepRow:
+    async def _await_cancellation(self, step: StepRow) -> StepRow | None:
         """Replay a cancelled step by taking as long. If nothing cancels it now, it goes on."""
+        run, is_wait = self.run, step.kind != Kind.STEP
         took = ((step.finished_at or 0) - step.started_at) / SECOND
-        task = self.run.begin()
+        # A wait may have spent most of that time asleep, when nothing could cancel it.
+        pause = CANCELLATION_MARGIN + (min(took, BRANCH_PATIENCE) if is_wait else took)
+        resumed = None
+        task = run.begin()
         try:
-            await asyncio.sleep(
-                1 + (took if step.kind == Kind.STEP else min(took, BRANCH_PATIENCE))
-            )
+            await asyncio.sleep(pause)
+            await run.make_ready()
+            if step.result is None:
+                await run.vital(run.journal.remove(step))
+            else:
+                resumed = step.reopened() if is_wait else step._replace(status=Status.DONE)
+                await run.vital(run.journal.write(resumed))
         finally:
-            self.run.end(task)
-        await self.run.make_ready()
-        if step.kind == Kind.STEP and self._attempt.row.max_attempts == 1:
-            self.run.fail(Fail(f"step {step.label!r} is not begun again, because max_attempts=1"))
-        return step.reopened()
+            run.end(task)
+        await run.make_ready()
+        if resumed is None and not is_wait and self._attempt.row.max_attempts == 1:
+            run.fail(Fail(f"step {step.label!r} is not begun again, because max_attempts=1"))
+        return resumed
+
+    def _check_may_wait(self, kind: Kind) -> None:
+        if (outer := current_step.get()) is not None:
+            raise Fail(
+                f"job.{kind} is called inside the step {outer!r}, which would hold its slot for "
+                "the whole wait. Call that function directly instead of through job.step."
+            )
+        if (call := self._attempt.call) is not None and not call.has_ended:
+            raise Fail(
+                f"job.{kind} is called by a plain `def` task, whose thread cannot be put to sleep: "
+                "make it an `async def`, and give its blocking code to job.step"
+            )

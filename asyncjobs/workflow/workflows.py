@@ -51,7 +51,8 @@ class Workflows:
         """A job's steps. Jobs that start together share the read."""
         self._wanted.append(job)
         if self._reading is None:
-            self._reading = asyncio.create_task(self._read(), context=Context())
+            # Not through the loop's factory, which may be eager and run it before it is assigned.
+            self._reading = asyncio.Task(self._read(), context=Context())
         return (await asyncio.shield(self._reading))[job]
 
     def look_after(self, sleeper: Sleeper) -> None:
@@ -68,7 +69,7 @@ class Workflows:
 
     def _begin_looking(self) -> None:
         if self._looking is None:
-            self._looking = asyncio.create_task(self._look(), context=Context())
+            self._looking = asyncio.Task(self._look(), context=Context())
 
     async def _look(self) -> None:
         try:

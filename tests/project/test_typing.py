@@ -30,6 +30,25 @@ async def main() -> None:
     render.enqueue_sync()  # wrong
     render.call(3)  # wrong
     count.using(dely=1)  # wrong
+
+async def charge(order: int, *, retry: bool = False) -> float: return 1.0
+def label(order: int) -> str: return ""
+
+async def flow() -> None:
+    job = asyncjobs.current_job()
+    assert_type(await job.step("a", charge, 7, retry=True), float)
+    assert_type(await job.step("b", label, order=7), str)
+    assert_type(await job.step("c", count, "A"), int)
+    assert_type(await job.run("d", render.call("A")), bytes)
+    children = await job.run_all("e", [count.call(page) for page in "AB"])
+    assert_type(await children[0].result(), int)
+    assert_type(await job.wait_for("f", timeout=None), asyncjobs.Signal)
+    async for snapshot in children[0].watch():
+        assert_type(snapshot, asyncjobs.Job[int])
+    await job.step("g", charge, "7")  # wrong
+    await job.step("h", label)  # wrong
+    await job.run("i", count)  # wrong
+    await job.wait_for("j")  # wrong
 """
 
 

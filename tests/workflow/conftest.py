@@ -3,6 +3,11 @@ import pytest
 import asyncjobs
 
 
+@pytest.fixture(autouse=True)
+def short_margin(monkeypatch):
+    monkeypatch.setattr("asyncjobs.workflow.workflow.CANCELLATION_MARGIN", 0.2)
+
+
 @pytest.fixture
 def calls():
     """The names of the effects that have happened, in order."""

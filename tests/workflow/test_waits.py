@@ -135,6 +135,11 @@ async def with_wait(*branches):
     await asyncio.wait(list(map(asyncio.create_task, branches)))
 
 
+async def with_as_completed(*branches):
+    for branch in asyncio.as_completed(branches):
+        await branch
+
+
 async def with_anyio(*branches):
     async def awaited(branch):
         await branch
@@ -146,7 +151,8 @@ async def with_anyio(*branches):
 
 @on_sqlite
 @pytest.mark.parametrize(
-    "together", [with_gather, with_task_group, with_task_group_exit, with_wait, with_anyio]
+    "together",
+    [with_gather, with_task_group, with_task_group_exit, with_wait, with_as_completed, with_anyio],
 )
 async def test_a_job_sleeps_once_every_branch_waits(jobs, start, effect, calls, together, caplog):
     async def ask(job):

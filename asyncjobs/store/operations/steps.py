@@ -42,7 +42,9 @@ class Claims:
     def save(self, steps: Sequence[StepRow]) -> Operation[None]:
         """Write steps of these jobs. One that is finished gives its job fresh attempts."""
         if steps:
-            yield Change(_SAVE, steps=Rows.of(steps))
+            # PostgreSQL refuses to change a row twice in one statement.
+            latest = {step[:2]: step for step in steps}
+            yield Change(_SAVE, steps=Rows.of(list(latest.values())))
         if self._with_failures and (
             fresh := self._with_failures & {step.job for step in steps if step.status in _PROGRESS}
         ):
@@ -91,7 +93,7 @@ def load(tx: Transaction, jobs: Sequence[int]) -> Operation[dict[int, list[StepR
     """The steps of each of these jobs."""
     found: dict[int, list[StepRow]] = {job: [] for job in jobs}
     sql = f"SELECT {_COLUMNS} FROM asyncjobs_steps WHERE job IN :ids"
-    for step in map(StepRow._make, (yield Query(sql, ids=list(found)))):
+    for step in map(StepRow._make, (yield Query(sql, ids=list(found), bulky=True))):
         found[step.job].append(step)
     return found
 
