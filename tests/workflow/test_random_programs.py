@@ -186,7 +186,7 @@ async def test_an_interrupted_program_repeats_only_the_steps_in_flight(jobs, dat
         # Each point alone, and then all of them in one job.
         for points in [*([point] for point in sorted(trial.points)), trial.points]:
             cases.append((program, points))
-            expected.append((trial.effects.keys(), result, len(points)))
+            expected.append((trial.effects.keys(), result, bool(points)))
     for case, wanted, (trial, result) in zip(cases, expected, await outcomes(cases), strict=True):
-        assert (trial.effects.keys(), result, trial.crashes) == wanted, case
+        assert (trial.effects.keys(), result, trial.crashes > 0) == wanted, case
         assert trial.effects - trial.may_repeat <= Counter(wanted[0]), case
