@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from .admin.finding import Finding
+from .admin.statistics import Figures, Stats, Timing
 from .admin.status import TaskInfo
 from .api.groups import GroupInfo
 from .api.job import Job
@@ -38,6 +39,7 @@ __all__ = [
     "Error",
     "Event",
     "Fail",
+    "Figures",
     "Finding",
     "GroupInfo",
     "InvalidType",
@@ -55,11 +57,13 @@ __all__ = [
     "Signal",
     "SignalTimeout",
     "Snooze",
+    "Stats",
     "Step",
     "StoreError",
     "Task",
     "TaskInfo",
     "TaskNotFound",
+    "Timing",
     "UsageError",
     "current_job",
     "log_fields",

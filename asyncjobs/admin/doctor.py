@@ -10,6 +10,7 @@ from ..core.reenable import Verdict
 from ..store.base import Store
 from ..store.operations import held_back, writability
 from ..store.operations.held_back import HeldBack
+from .failing import failing_tasks
 from .finding import Finding as Finding
 from .obstacles import Obstacle, obstacle
 from .status import RunnerInfo, Status, TaskInfo, oldest_waits
@@ -66,6 +67,7 @@ async def diagnose(store: Store, status: Status) -> list[Finding]:
     return [
         *hazards,
         *_stuck(status),
+        *await failing_tasks(store, status),
         *_held_back(held, status),
         *_runner_problems(alive),
         *(_disabled(wait) for wait in waits if wait.obstacle is Obstacle.DISABLED),

@@ -1,30 +1,38 @@
 """The queue's figures, and their text for Prometheus."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from ..core.histogram import Histogram
 from ..store.base import Store
+from ..store.operations import statistics
+from ..store.operations.statistics import Sum
 from .status import Status, oldest_waits, status
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+# In seconds. Each is a bound of the stored buckets, so the counts are exact.
+_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 25, 100, 250, 1000, 4000, 25000, math.inf)
 
 _Sample = tuple[Mapping[str, str], float]
 
 
 @dataclass(frozen=True)
 class Reading:
-    """A queue's status, and by task id the seconds that its oldest queued job has been ready."""
+    """A queue's status, and by task id its timings and the seconds since its oldest job was due."""
 
     status: Status
     ages: Mapping[int, float]
+    timings: Mapping[int, Sum]
 
 
 async def read(store: Store) -> Reading:
     found = await status(store)
     ids = {task.id for task in found.tasks}
-    return Reading(found, dict.fromkeys(ids, 0.0) | await oldest_waits(store, found, ids))
+    ages = dict.fromkeys(ids, 0.0) | await oldest_waits(store, found, ids)
+    return Reading(found, ages, await store.read(statistics.ever))
 
 
 def exposition(reading: Reading) -> str:
@@ -65,6 +73,16 @@ def _lines(reading: Reading) -> Iterator[str]:
         "When a job of the task last ended.",
         ((of, task.last_run.timestamp()) for of, task in tasks if task.last_run),
     )
+    yield from _histograms(
+        "wait_seconds",
+        "How long jobs had been due when an attempt was claimed.",
+        ((of, reading.timings[task.id].wait) for of, task in tasks),
+    )
+    yield from _histograms(
+        "duration_seconds",
+        "How long attempts ran.",
+        ((of, reading.timings[task.id].duration) for of, task in tasks),
+    )
     yield from _family("runners", "Live runners.", [({}, len(alive))])
     yield from _family(
         "internal_connections_down",
@@ -74,8 +92,28 @@ def _lines(reading: Reading) -> Iterator[str]:
 
 
 def _family(name: str, meaning: str, samples: Iterable[_Sample]) -> Iterator[str]:
-    yield f"# HELP asyncjobs_{name} {meaning}\n"
-    yield f"# TYPE asyncjobs_{name} {'counter' if name.endswith('_total') else 'gauge'}\n"
+    yield _heading(name, meaning, "counter" if name.endswith("_total") else "gauge")
     for labels, value in samples:
-        pairs = ",".join(f'{key}="{text.translate(_ESCAPES)}"' for key, text in labels.items())
+        pairs = _pairs(labels)
         yield f"asyncjobs_{name}{pairs and '{' + pairs + '}'} {value}\n"
+
+
+def _histograms(
+    name: str, meaning: str, samples: Iterable[tuple[Mapping[str, str], Histogram]]
+) -> Iterator[str]:
+    yield _heading(name, meaning, "histogram")
+    bounds = [f"{bound:g}".replace("inf", "+Inf") for bound in _BOUNDS]
+    for labels, histogram in samples:
+        pairs, counts = _pairs(labels), histogram.at_most(_BOUNDS)
+        for bound, count in zip(bounds, counts, strict=True):
+            yield f'asyncjobs_{name}_bucket{{{pairs},le="{bound}"}} {count}\n'
+        yield f"asyncjobs_{name}_sum{{{pairs}}} {histogram.total}\n"
+        yield f"asyncjobs_{name}_count{{{pairs}}} {counts[-1]}\n"
+
+
+def _heading(name: str, meaning: str, kind: str) -> str:
+    return f"# HELP asyncjobs_{name} {meaning}\n# TYPE asyncjobs_{name} {kind}\n"
+
+
+def _pairs(labels: Mapping[str, str]) -> str:
+    return ",".join(f'{key}="{text.translate(_ESCAPES)}"' for key, text in labels.items())

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, Self, Unpack, overload
 
-from ..admin import status
+from ..admin import statistics, status
 from ..admin.doctor import Finding, diagnose
 from ..core import options, reenable
 from ..core.errors import InvalidValue
@@ -29,7 +29,7 @@ from ..runner import rescue
 from ..runner.run import AttemptReport, RunReport, run
 from ..store import Database
 from ..store.operations import bulk, groups, retrying, tasks
-from . import job, schedules, selection, sequences
+from . import criteria, job, schedules, selection, sequences
 from .failure_handlers import Handler, HandlerOptions, define_handler
 from .groups import GroupInfo, by_backlog
 from .job import Job
@@ -248,6 +248,22 @@ class JobQueue:
     async def tasks(self) -> builtins.list[status.TaskInfo]:
         """Every task that the database knows, with its status."""
         return (await status.status((await self.engine.opened()).store)).tasks
+
+    async def stats(
+        self,
+        task: TaskName | None = None,
+        since: criteria.When = 86400,
+        *,
+        interval: Duration | None = None,
+    ) -> statistics.Stats:
+        """What happened to one task or to all, since a time or in so many seconds until now.
+
+        The intervals are minutes, or for more than two days hours, unless `interval` is longer.
+        """
+        session = await self.engine.opened()
+        task_id = None if task is None else await selection.stored_task(session.catalog, task)
+        start = criteria.moment("since", since, session.store.clock())
+        return await statistics.stats(session.store, task_id, start, interval)
 
     async def schedules(
         self, task: TaskName | None = None, *, key: ScheduleKey | None = None

@@ -59,6 +59,7 @@ class Runner:
         self._credit = credit
         self._settings = settings
         self._describe_host = describe
+        self._on_recorded = on_recorded
         # Random, so that it exists before any write and is not confused by a restored backup.
         self._id = runner = secrets.randbits(46) + 1
         self._lifecycle = lifecycle = Lifecycle()
@@ -79,7 +80,7 @@ class Runner:
         executor = self.executor
         self.demands = demands = Demands(runner, policy, catalog, executor, credit, trigger)
         self.dispatcher = Dispatcher(
-            runner, lifecycle, credit, demands, executor, trigger, on_recorded
+            runner, lifecycle, credit, demands, executor, trigger, self._recorded
         )
         self.pages = Pages(session.holds, credit, demands, executor, trigger, self._pages_can_wait)
         self._probe = StoreProbe(store, credit.release_pages)
@@ -183,13 +184,14 @@ class Runner:
         if self._background is not None:
             self._background.cancel()
             await asyncio.wait([self._background])
-        await self.upkeep.stop()
+        can_write = not self.dispatcher.is_failing and not self._join_failures.failures
+        await self.upkeep.stop(can_write=can_write)
         await self.executor.workers.close()
         if self.executor.slots.attempts:
             self._leave_when_code_has_ended()
             return
         await store.leave(self._id)
-        if not self.dispatcher.is_failing and not self._join_failures.failures:
+        if can_write:
             with suppress(StoreError):
                 await store.write(runners.remove, [self._id])
 
@@ -201,6 +203,10 @@ class Runner:
             loop.call_later(_CHECK_LEFTOVERS_EVERY, self._leave_when_code_has_ended)
         else:
             self._background = loop.create_task(self._session.store.leave(self._id))
+
+    def _recorded(self, attempts: Sequence[Attempt]) -> None:
+        self.upkeep.recorder.add(attempts)
+        self._on_recorded(attempts)
 
     def _pages_can_wait(self) -> bool:
         is_working = self._lifecycle.state in (State.JOINING, State.CLAIMING)

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import asyncjobs
 from asyncjobs.admin import metrics
 from tests.support.admin import BEARER, leave_stuck, operating
-from tests.support.queues import advance, eventually
+from tests.support.queues import advance, eventually, store_of
 
 
 def samples(text):
@@ -40,7 +40,10 @@ async def test_metrics_tell_the_state_of_the_queue(database, jobs):
         found = samples(await admin.get("/metrics"))
     assert 100 <= found.pop(("oldest_queued_seconds", "mail")) < 160
     assert found.pop(("last_run_timestamp_seconds", "mail")) == pytest.approx(time.time(), abs=60)
-    assert {key: value for key, value in found.items() if value} == {
+    for name in ("wait_seconds", "duration_seconds"):
+        assert found[f"{name}_count", "mail"] == found[f"{name}_bucket", "mail", "+Inf"] == 3
+    plain = {key: value for key, value in found.items() if "_seconds_" not in key[0]}
+    assert {key: value for key, value in plain.items() if value} == {
         ("jobs", "mail", "queued"): 2,
         ("jobs", "mail", "failed"): 1,
         ("jobs", "backup", "running"): 1,
@@ -62,7 +65,22 @@ async def test_a_queue_without_tasks_is_scraped_with_its_runner(adapter, sqlite_
             return samples(text)["runners",] == 1 and text
 
         families = text_string_to_metric_families(await eventually(scrape))
-    assert [each.name for each in families if each.type != "gauge"] == ["asyncjobs_jobs_ended"]
+    assert {each.name: each.type for each in families if each.type != "gauge"} == {
+        "asyncjobs_jobs_ended": "counter",
+        "asyncjobs_wait_seconds": "histogram",
+        "asyncjobs_duration_seconds": "histogram",
+    }
+
+
+async def test_histograms_count_up_to_each_bound_and_outlive_the_statistics(jobs, work):
+    for seconds in (3, 30, 40 * 86400):
+        await work.enqueue()
+        advance(jobs, seconds)
+        await jobs.run()
+    found = samples(metrics.exposition(await metrics.read(store_of(jobs))))
+    bounds = ("2.5", "25", "100", "25000", "+Inf")
+    assert [found["wait_seconds_bucket", "work", each] for each in bounds] == [0, 1, 2, 2, 3]
+    assert found["wait_seconds_sum", "work"] == pytest.approx(33 + 40 * 86400, abs=20)
 
 
 async def test_a_label_stays_text_whatever_it_holds(sqlite_file):
@@ -73,3 +91,4 @@ async def test_a_label_stays_text_whatever_it_holds(sqlite_file):
     reading.status.tasks[0] = replace(reading.status.tasks[0], handle=handle)
     found = samples(metrics.exposition(reading))
     assert found["task_disabled", handle] == found["runners",] == 0
+    assert found["wait_seconds_bucket", handle, "+Inf"] == 0

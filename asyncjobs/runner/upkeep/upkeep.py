@@ -12,6 +12,7 @@ from .. import rescue
 from ..demands import Policy
 from ..lifecycle import Lifecycle
 from .chore import Chore
+from .recorder import WRITE_EVERY, Recorder
 from .scheduler import Scheduler
 
 AUDIT_EVERY = 0.25
@@ -48,6 +49,8 @@ class Upkeep:
         self.scheduler = Scheduler(store, catalog, lifecycle, policy, on_jobs_ready)
         self.probing = Chore("writing to the store", CHORES_EVERY, probe)
         self.reporting = Chore("the runner's report", CHORES_EVERY, report)
+        self.recorder = Recorder(store)
+        self._recording = Chore("writing statistics", WRITE_EVERY, self.recorder.write_if_due)
         # These can make a job ready, so they are done once before the first claim.
         self._first = (
             Chore("the sweep for stuck jobs", SWEEP_EVERY, self._sweep),
@@ -69,11 +72,15 @@ class Upkeep:
     async def start(self) -> None:
         for chore in self._first:
             await chore.start_after_first_time()
-        for chore in self._others:
+        for chore in (*self._others, self._recording):
             chore.start()
 
-    async def stop(self) -> None:
+    async def stop(self, *, can_write: bool) -> None:
         cancelled = [chore.cancel() for chore in (*self._first, *self._others)]
+        if can_write:
+            await self.recorder.finish()
+        # Only now, since it may have been writing timings that nobody else has.
+        cancelled.append(self._recording.cancel())
         await asyncio.gather(*filter(None, cancelled), return_exceptions=True)
 
     async def _sweep(self) -> None:

@@ -10,7 +10,7 @@ from ...core.model import DONE, RUNNING, SECOND, JobFilter
 from ..base import Store
 from ..schema.tables import CANCELS_CHILDREN, EXPIRING
 from ..sql import CHUNK, Operation, Query, Transaction, chunks
-from . import changes, children, inspection, lines, rows, searching, stuck, waking
+from . import changes, children, inspection, lines, rows, searching, stuck, tallies, waking
 from .chunker import Chunker
 from .rows import Deleted
 
@@ -66,6 +66,7 @@ async def purge(store: Store, wanted: JobFilter) -> int:
             **parameters,
         )
         live = [job for job in deleted if job.state < DONE]
+        yield from tallies.add(tx, [(job.task, tallies.PURGED, job.id) for job in live])
         yield from lines.advance(tx, live)
         yield from waking.wake_parents(tx, {job.parent for job in live if job.parent})
         return deleted

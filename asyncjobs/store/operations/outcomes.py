@@ -122,6 +122,8 @@ def _record_others(tx: Transaction, runner: int, outcomes: Sequence[Outcome]) ->
             snoozed[line] = max(snoozed.get(line, 0), tx.now + outcome.delay)
     yield from groups.snooze(tx, snoozed)
     yield from changes.apply(tx, moves)
+    erred = [job for job, outcome in held if outcome.ending in (Ending.ERROR, Ending.FAILED)]
+    yield from tallies.add(tx, [(job.task, tallies.ERRORS, job.id) for job in erred])
 
 
 def _crash_records(

@@ -4,11 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...core.model import DONE, QUEUED, RUNNING
 from ..sql import Deferred, Operation, Query, Rows, Transaction
 
 # Transactions that hold the queue's lock count in shard 0. Runners count their successes in the
 # others, so that they seldom wait for one another's row.
 RUNNER_SHARDS = 16
+# For statistics, two totals are kept under states in which no job ends: of attempts that ended in
+# an error, and of jobs that were deleted before they had ended.
+ERRORS = RUNNING
+PURGED = QUEUED
 
 _ADD = """
 INSERT INTO asyncjobs_tallies AS tally (task, state, shard, stored, total, last_at, last_job)
@@ -42,13 +47,14 @@ def add(
     # Sorted, so that two transactions lock rows in the same order.
     counted = sorted((*kind, len(ids), ids[-1]) for kind, ids in by_kind.items())
     tasks, states, counts, last_jobs = zip(*counted, strict=True)
+    stored = [count * (state >= DONE) for _, state, count, _ in counted]
     yield Deferred(
         _ADD,
         rows=len(counted),
         may_be_last=True,
         shard=0 if runner is None else 1 + runner % RUNNER_SHARDS,
         at=tx.now,
-        counted=Rows(task=tasks, state=states, stored=counts, total=counts, last_job=last_jobs),
+        counted=Rows(task=tasks, state=states, stored=stored, total=counts, last_job=last_jobs),
     )
 
 

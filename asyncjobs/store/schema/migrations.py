@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator
 from itertools import dropwhile
 
 from ...core.errors import StoreError
+from ...core.model import DONE, FAILED
 from ..sql import Change, Operation, Query, Transaction
 from .tables import INDEXES, TABLES, WAITING_TWIN, Flavour
 
@@ -112,6 +113,11 @@ def _to_format_2(flavour: Flavour) -> Iterator[str]:
     SET largest_rate_count = rate_count, longest_rate_window = rate_window WHERE rate_count > 0"""
     # A job with a checkpoint has begun, so nothing may merge into it any more.
     yield f"UPDATE asyncjobs_jobs SET children = 0 WHERE {WAITING_TWIN} AND checkpoint IS NOT NULL"
+    # Statistics begin now, or all that ever ended would seem to have ended in one minute.
+    yield f"""INSERT INTO asyncjobs_statistics (span, at, task, enqueued, done, failed)
+    SELECT 0, 0, task, sum(total), sum(CASE state WHEN {DONE} THEN total ELSE 0 END),
+        sum(CASE state WHEN {FAILED} THEN total ELSE 0 END)
+    FROM asyncjobs_tallies GROUP BY task"""
     for name, index in INDEXES.items():
         if index.table in _TABLES_OF_FORMAT_1 and name not in _INDEXES_OF_FORMAT_1:
             yield _create_index(name)

@@ -225,6 +225,24 @@ TABLES = {
         },
         primary_key="task, group_key",
     ),
+    # What happened to a task in the `span` that began `at`: see `operations/statistics.py`.
+    "asyncjobs_statistics": Table(
+        {
+            "span": "BIGINT NOT NULL",
+            "at": "BIGINT NOT NULL",
+            "task": "INTEGER NOT NULL",
+            "enqueued": "BIGINT NOT NULL DEFAULT 0",
+            "done": "BIGINT NOT NULL DEFAULT 0",
+            "failed": "BIGINT NOT NULL DEFAULT 0",
+            "errors": "BIGINT NOT NULL DEFAULT 0",
+            "growth": "BIGINT NOT NULL DEFAULT 0",
+            # The highest id of any job when it was last counted.
+            "last_job": "BIGINT NOT NULL DEFAULT 0",
+            "timings": "TEXT",
+        },
+        primary_key="span, at, task",
+        is_clustered=True,
+    ),
 }
 
 _JOBS = "asyncjobs_jobs"

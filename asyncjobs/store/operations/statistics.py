@@ -1,0 +1,257 @@
+"""The table of statistics: what happened to each task, by the minute and in longer spans.
+
+Every figure is added to one row of each span, for its task and for all tasks, so that any period
+is the sum of a few rows. The backlog is stored as its growth, which can be summed like the rest.
+Only runners write here, under a lock of its own that they never wait for.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from operator import add
+from typing import Any, NamedTuple
+
+from ...core.histogram import Histogram
+from ...core.model import SECOND
+from ..sql import CHUNK, Change, Operation, Query, Rows, Transaction, chunks
+
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+MINUTES_KEPT = 2 * DAY
+HOURS_KEPT = 30 * DAY
+# How long the rows of each span stay. A period is rounded back to the start of an interval.
+_KEPT = {
+    **dict.fromkeys((MINUTE, 10 * MINUTE), MINUTES_KEPT + HOUR),
+    **dict.fromkeys((HOUR, 6 * HOUR, 2 * DAY), HOURS_KEPT + DAY),
+}
+# The `span` and `at` of the rows that sum all that ever happened.
+EVER = 0
+ALL_TASKS = 0
+
+
+class Counts(NamedTuple):
+    """The figures of a row that SQL can add up."""
+
+    enqueued: int = 0
+    done: int = 0
+    failed: int = 0
+    errors: int = 0
+    # By how many the queued jobs increased.
+    growth: int = 0
+
+    def plus(self, other: Iterable[int]) -> "Counts":
+        return Counts._make(map(add, self, other))
+
+
+class Sum:
+    """The sum of some rows."""
+
+    __slots__ = ("counts", "duration", "wait")
+
+    def __init__(self) -> None:
+        self.counts = Counts()
+        self.wait = Histogram()
+        self.duration = Histogram()
+
+    def add_timings(self, packed: Sequence[Sequence[float]]) -> None:
+        self.wait.add(packed[0])
+        self.duration.add(packed[1])
+
+    def packed_timings(self) -> list[list[float]]:
+        return [self.wait.packed(), self.duration.packed()]
+
+
+class Increase(NamedTuple):
+    """What to add to the figures of one task in the minute that begins `at`."""
+
+    at: int
+    task: int
+    counts: Counts
+
+
+_COUNTS = ", ".join(Counts._fields)
+_UPSERT = """INSERT INTO asyncjobs_statistics AS stored (span, at, task, {0})
+SELECT span, at, task, {0} FROM :fresh AS fresh WHERE true
+ON CONFLICT (span, at, task) DO UPDATE SET {1}"""
+_ADD_COUNTS = _UPSERT.format(
+    f"{_COUNTS}, last_job",
+    ", ".join(f"{name} = stored.{name} + excluded.{name}" for name in Counts._fields)
+    + ", last_job = excluded.last_job",
+)
+_SET_TIMINGS = _UPSERT.format("timings", "timings = excluded.timings")
+_KEY = ("span", "at", "task")
+
+
+def start_of(time: int, span: int = MINUTE) -> int:
+    return time - time % span
+
+
+def counted(tasks: Collection[int] | None = None) -> Operation[dict[int, Counts]]:
+    """All that has been counted so far, by task."""
+    some = "" if tasks is None else "AND task IN :tasks"
+    found = yield Query(
+        f"SELECT task, {_COUNTS} FROM asyncjobs_statistics "
+        f"WHERE span = {EVER} AND at = {EVER} {some}",
+        tasks=list(tasks or ()),
+    )
+    return defaultdict(Counts, {task: Counts(*counts) for task, *counts in found})
+
+
+def last_counted_job() -> Operation[int]:
+    """The highest id that any job had at the last count."""
+    found = yield Query(
+        "SELECT last_job FROM asyncjobs_statistics "
+        f"WHERE span = {EVER} AND at = {EVER} AND task = {ALL_TASKS}"
+    )
+    return int(found[0][0]) if found else 0
+
+
+def add_counts(
+    tx: Transaction, increases: Sequence[Increase], before: Mapping[int, Counts], last_job: int
+) -> Operation[bool]:
+    """Add what has happened since `before` was counted, unless another runner has done so.
+
+    Returns `False` if another runner is writing just now.
+    """
+    if not (yield from _try_lock(tx)):
+        return False
+    stored = yield from counted({each.task for each in increases})
+    sums: dict[tuple[int, int, int], Counts] = defaultdict(Counts)
+    for at, task, counts in increases:
+        if stored[task] == before[task]:
+            for key in _keys(at, task):
+                sums[key] = sums[key].plus(counts)
+    rows = [(*key, *counts, last_job) for key, counts in sums.items()]
+    for chunk in chunks(rows):
+        yield Change(_ADD_COUNTS, fresh=_table((*_KEY, *Counts._fields, "last_job"), chunk))
+    return True
+
+
+def add_timings(tx: Transaction, at: int, by_task: Mapping[int, Sum]) -> Operation[bool]:
+    """Add the timings of one minute. Returns as `add_counts` does."""
+    if not (yield from _try_lock(tx)):
+        return False
+    sums: dict[tuple[int, ...], Sum] = defaultdict(Sum)
+    for task, timed in by_task.items():
+        packed = timed.packed_timings()
+        for key in _keys(at, task):
+            sums[key].add_timings(packed)
+    stored = yield Query(
+        """SELECT span, at, task, (
+            SELECT timings FROM asyncjobs_statistics
+            WHERE span = wanted.span AND at = wanted.at AND task = wanted.task
+        ) FROM :wanted AS wanted""",
+        wanted=_table(_KEY, list(sums)),
+    )
+    for *place, timings in stored:
+        if timings:
+            sums[tuple(place)].add_timings(json.loads(timings))
+    rows = [(*key, _to_json(each.packed_timings())) for key, each in sums.items()]
+    yield Change(_SET_TIMINGS, fresh=_table((*_KEY, "timings"), rows))
+    return True
+
+
+def prune(tx: Transaction) -> Operation[None]:
+    """Delete a chunk of the rows of each span that are too old."""
+    for span, kept in _KEPT.items() if (yield from _try_lock(tx)) else ():
+        yield Change(
+            f"""DELETE FROM asyncjobs_statistics WHERE span = :span AND at <= coalesce((
+                SELECT at FROM asyncjobs_statistics WHERE span = :span AND at <= :last
+                ORDER BY at LIMIT 1 OFFSET {CHUNK}
+            ), :last)""",
+            span=span,
+            last=tx.now - kept,
+        )
+
+
+def ever(tx: Transaction) -> Operation[dict[int, Sum]]:
+    """Each task's sum of all that was ever stored."""
+    sums: dict[int, Sum] = defaultdict(Sum)
+    _add_rows(sums, (yield _select("task", EVER, [EVER], None)))
+    return sums
+
+
+def by_task(
+    tx: Transaction, start: int, tasks: Collection[int] | None = None
+) -> Operation[dict[int, Sum]]:
+    """Each task's sum from the start of a minute until now."""
+    sums: dict[int, Sum] = defaultdict(Sum)
+    # One at a time, so that no answer keeps the event loop for long.
+    for span, at in _pieces(start, tx.now):
+        _add_rows(sums, (yield _select("task", span, [at], tasks)))
+    return sums
+
+
+def counts_since(
+    tx: Transaction, start: int, tasks: Collection[int]
+) -> Operation[dict[int, Counts]]:
+    """The same without timings, which is quicker."""
+    sums = ", ".join(f"CAST(sum({name}) AS BIGINT)" for name in Counts._fields)
+    found = yield Query(
+        f"""SELECT task, {sums} FROM :pieces AS piece CROSS JOIN asyncjobs_statistics AS stored
+        WHERE stored.span = piece.span AND stored.at = piece.at AND task IN :tasks GROUP BY task""",
+        pieces=_table(("span", "at"), list(_pieces(start, tx.now))),
+        tasks=list(tasks),
+    )
+    return dict.fromkeys(tasks, Counts()) | {task: Counts(*counts) for task, *counts in found}
+
+
+def by_interval(tx: Transaction, start: int, interval: int, task: int) -> Operation[dict[int, Sum]]:
+    """One task's sum for each interval from `start` until now, by the interval's start."""
+    sums: dict[int, Sum] = {at: Sum() for at in range(start, tx.now + 1, interval)}
+    span = _longest_span(interval)
+    found = yield _select("at", span, range(start, tx.now + 1, span), [task])
+    _add_rows(sums, [(start_of(at, interval), *rest) for at, *rest in found])
+    return sums
+
+
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def _try_lock(tx: Transaction) -> Operation[bool]:
+    return bool((yield from tx.try_locks(["statistics"])))
+
+
+def _longest_span(time: int) -> int:
+    return max(span for span in _KEPT if time % span == 0)
+
+
+def _pieces(start: int, now: int) -> Iterator[tuple[int, int]]:
+    """The `span` and `at` of a few rows that cover the time from `start` on."""
+    while start <= now:
+        span = _longest_span(start)
+        yield span, start
+        start += span
+
+
+def _keys(at: int, task: int) -> Iterator[tuple[int, int, int]]:
+    """The rows that a task's figures of one minute are added to."""
+    for each in (task, ALL_TASKS):
+        yield EVER, EVER, each
+        yield from ((span, start_of(at, span), each) for span in _KEPT)
+
+
+def _table(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> Rows:
+    return Rows(**dict(zip(names, zip(*rows, strict=True), strict=True)))
+
+
+def _select(key: str, span: int, times: Iterable[int], tasks: Collection[int] | None) -> Query:
+    some = "" if tasks is None else "AND task IN :tasks"
+    return Query(
+        f"SELECT {key}, timings, {_COUNTS} FROM asyncjobs_statistics "
+        f"WHERE span = :span AND at IN :times {some}",
+        span=span,
+        times=list(times),
+        tasks=list(tasks or ()),
+    )
+
+
+def _add_rows(sums: Mapping[int, Sum], rows: Sequence[Sequence[Any]]) -> None:
+    # Parsed as one text, which takes half the time.
+    timings = json.loads(f"[{','.join([row[1] or 'null' for row in rows])}]")
+    for (key, _, *counts), packed in zip(rows, timings, strict=True):
+        total = sums[key]
+        total.counts = total.counts.plus(counts)
+        if packed:
+            total.add_timings(packed)
