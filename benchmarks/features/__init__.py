@@ -14,11 +14,11 @@ from ..harness import Case, Row, figure, interleave, not_installed
 from ..options import add_common_arguments, choose
 from ..report import Target, cell, print_table, publish, ratio
 from ..stores import Stores, add_store_argument
-from . import blocking, calls, flows, operating, pacing, schedules, serving
+from . import blocking, calls, flows, operating, pacing, schedules, serving, tenants
 from .scenario import Bench
 
 SCENARIOS = flows.SCENARIOS | calls.SCENARIOS | serving.SCENARIOS | pacing.SCENARIOS
-SCENARIOS |= blocking.SCENARIOS | operating.SCENARIOS | schedules.SCENARIOS
+SCENARIOS |= blocking.SCENARIOS | operating.SCENARIOS | schedules.SCENARIOS | tenants.SCENARIOS
 
 LEAST_RATIO = {
     ("pages-no-jobs", "pages/s"): 0.9,
@@ -30,6 +30,8 @@ LEAST_RATIO = {
     ("million-delayed", "jobs/s"): 0.9,
     ("keys", "jobs/s"): 0.7,
     ("tasks-100", "jobs/s"): 0.7,
+    **{(f"groups-{count}", "jobs/s"): 0.6 for count in (1, 100, 100_000)},
+    ("in-order-1000", "jobs/s"): 0.4,
 }
 MOST_ABOVE_BASELINE = {
     ("latency-busy", "p99 ms"): 2,
@@ -45,6 +47,8 @@ MOST = {
     ("idle-cpu", "% of a core"): 1,
     ("schedules", "% of a core"): 1,
     ("schedules", "all fired s"): 10,
+    ("quiet-group", "start p50 ms"): 50,
+    ("quiet-group", "jobs.groups ms"): 500,
     **{("commands-million", f"{command} ms"): 500 for command in operating.READING_COMMANDS},
     **{("dashboard-million", f"{view} ms"): 500 for view in operating.VIEWS},
 }
