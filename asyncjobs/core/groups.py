@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 # Beyond this many, neighbouring starts are remembered as one, until the later of their times.
 _MOST_ENTRIES = 64
+_as_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class GroupRow(NamedTuple):
@@ -37,7 +38,7 @@ class GroupRow(NamedTuple):
             at = min(range(_MOST_ENTRIES), key=lambda at: counted[at + 1][0] - counted[at][0])
             counted[at + 1][1] += counted[at][1]
             del counted[at]
-        group = self._replace(starts=json.dumps(counted, separators=(",", ":")))
+        group = self._replace(starts=_as_json(counted))
         if self.paused or sum(count for _, count in counted) < most:
             return group.resting(now)
         return group._replace(wake_at=max(counted[0][0], self.snoozed_until))

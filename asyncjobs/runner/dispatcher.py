@@ -182,5 +182,5 @@ def _record_and_claim(
     tx: Transaction, runner: int, reports: Sequence[Outcome], demand: Demand | None
 ) -> Operation[Claim | None]:
     # Outcomes come first, so that the keys and limits that they free count for this claim.
-    yield from outcomes.record(tx, runner, reports)
+    yield from outcomes.record(tx, runner, reports, {} if demand is None else demand.tasks)
     return None if demand is None else (yield from claiming.claim(tx, demand))

@@ -165,6 +165,14 @@ class Transaction(ABC):
         return True
 
     @abstractmethod
+    def for_each_line(self, search: str, table: str = "asyncjobs_jobs") -> str:
+        """SQL from `FROM` to a first condition: each `line` of `:lines`, with the rows `found`.
+
+        `search` is what follows `WHERE`, and has a `LIMIT`. As a plain join, a planner may read
+        the whole table for each line.
+        """
+
+    @abstractmethod
     def first_ready(self, condition: str, task_count: int) -> str:
         """SQL for the ids of the first `:limit` queued jobs of `:tasks`, locked for this claim.
 

@@ -60,6 +60,24 @@ async def test_groups_take_turns_and_each_keeps_its_order(jobs, define, ran):
     assert all(job.run_at == job.enqueued_at for job in await jobs.list())
 
 
+async def test_an_urgent_group_goes_before_all_others(jobs, define, work):
+    deliver = define(group_by="customer")
+    await deliver.enqueue_many({"customer": customer} for customer in range(20))
+    await work.enqueue()
+    urgent = deliver.using(priority=1)
+    wanted = await urgent.enqueue_many([*events("a", 30), *events("b", 1)])
+    claimed = []
+    while len(claimed) < len(wanted):
+        claimed += await claim(jobs, count=10)
+    assert {job.id for job in claimed[: len(wanted)]} == {job.id for job in wanted}
+
+
+async def test_a_job_that_is_enqueued_alone_does_not_pass_its_group(jobs, define):
+    deliver = define(group_by="customer")
+    stored = [*await deliver.enqueue_many(events("a", 3)), await deliver.enqueue("a", 3)]
+    assert [job.id for _ in stored for job in await claim(jobs, count=1)] == [1, 2, 3, 4]
+
+
 async def test_a_lone_group_gets_every_slot(jobs, define):
     await define(group_by="customer").enqueue_many(events(1, 150))
     assert [job.id for job in await claim(jobs, count=100)] == list(range(1, 101))

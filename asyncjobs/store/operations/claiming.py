@@ -1,6 +1,6 @@
 """Claiming jobs for a runner: higher priority first, then oldest, within every limit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -141,7 +141,7 @@ class _Search:
         `only` narrows that to one task. They come as they would be once claimed.
         """
         candidates: list[JobRow] = []
-        for tasks, limit in self._choice.searches(count, only) if count > 0 else ():
+        for tasks, limit in self._searches(count, only) if count > 0 else ():
             found = []
             if limit > 0:
                 ids = search or self._tx.first_ready(self._condition, len(tasks))
@@ -161,6 +161,12 @@ class _Search:
         candidates.sort(key=lambda job: (-job.priority, job.run_at, job.id))
         return candidates
 
+    def _searches(self, count: int, only: int | None) -> Iterator[tuple[list[int], int]]:
+        for tasks, limit in self._choice.searches(count, only):
+            # Such jobs are never prefetched. One more than fits keeps later jobs from passing them.
+            needs_slots = self._tasks[tasks[0]].limits_groups
+            yield tasks, min(limit, self._choice.slots + 1) if needs_slots else limit
+
     def _claim(
         self, found: list[JobRow], count: int, *, only_these: bool = False, turn: int | None = None
     ) -> Operation[list[JobRow]]:
@@ -172,12 +178,15 @@ class _Search:
         if any([job.unique_key or job.parent or job.group_key or job.expires_at for job in found]):  # noqa: C419
             if heads := [job for job in found if job.group_key]:
                 turns = Turns(tx, self._tasks, heads)
+                tasks = {job.task for job in heads}
+                most = sum(limit for task in tasks for _, limit in self._searches(count, task))
                 offered = yield from (
                     turns.offer_only_heads()
                     if only_these
-                    else turns.offer(count, demand.runner, demand.held)
+                    else turns.offer(min(count, most), demand.runner, demand.held)
                 )
                 found = self._choice.in_turn([job for job in found if not job.group_key], offered)
+                found = [job for job in found if job.priority >= turns.least_priority]
             found = yield from self._still_wanted(found)
         taken = self._choice.take(found, count)
         self.more |= self._choice.more

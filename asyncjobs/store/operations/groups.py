@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 from ...core.groups import GroupRow
 from ...core.model import DELAYED, QUEUED, RUNNING
-from ..schema.tables import BEHIND_GROUP, BEHIND_KEY, UNBLOCKED_IN_GROUP
+from ..schema.tables import BEHIND_GROUP, BEHIND_KEY_IN_GROUP, UNBLOCKED_IN_GROUP
 from ..sql import CHUNK, Change, Operation, Query, Rows, Transaction
 from . import lines
 from .lines import Line
 
 _COLUMNS = ", ".join(GroupRow._fields)
-_SAVE = f"""INSERT INTO asyncjobs_groups ({_COLUMNS}) SELECT {_COLUMNS} FROM :groups AS given
-WHERE true ON CONFLICT (task, group_key) DO UPDATE
+_ADD = f"INSERT INTO asyncjobs_groups ({_COLUMNS}) SELECT {_COLUMNS} FROM :groups AS given"
+_ADD_OR = f"{_ADD} WHERE true ON CONFLICT (task, group_key) DO UPDATE"
+_SAVE = f"""{_ADD_OR}
 SET {", ".join(f"{name} = excluded.{name}" for name in GroupRow._fields[2:])}"""
-_OF_LINES = """SELECT {} FROM :lines AS line CROSS JOIN asyncjobs_groups AS stored
-WHERE stored.task = line.task AND stored.group_key = line.group_key""".format(
-    ", ".join(f"stored.{name}" for name in GroupRow._fields)
-)
+_FOUND = ", ".join(f"found.{name}" for name in GroupRow._fields)
+# A `wake_at` that marks a row for deletion.
+_GONE = -1
 
 
 class Backlog(NamedTuple):
@@ -29,27 +29,39 @@ class Backlog(NamedTuple):
     running: int
 
 
-def lock(wanted: Collection[Line]) -> Operation[dict[Line, GroupRow]]:
-    """Those of these groups that are stored. Whoever opens one waits for this transaction."""
-    return _stored(wanted, "FOR UPDATE OF stored")
+def try_lock(
+    tx: Transaction, wanted: Collection[Line]
+) -> Operation[tuple[dict[Line, GroupRow], set[Line]]]:
+    """Lock those of these groups that are stored. Also returns those that others have locked.
+
+    Whoever opens a locked group waits for this transaction. It must not wait in turn, or two claims
+    that had each woken a group, and then met the other's, would deadlock.
+    """
+    stored = yield from _stored(tx, wanted)
+    locked = yield from _stored(tx, stored, "FOR UPDATE SKIP LOCKED")
+    return locked, stored.keys() - locked
 
 
 def save(groups: Collection[GroupRow]) -> Operation[None]:
     """Write locked groups, and delete those that have nothing left to remember."""
-    if kept := [group for group in groups if not group.is_forgettable]:
-        yield Change(_SAVE, groups=Rows.of(kept))
-    if gone := [(group.task, group.group_key) for group in groups if group.is_forgettable]:
-        yield Change(
-            "DELETE FROM asyncjobs_groups "
-            "WHERE (task, group_key) IN (SELECT task, group_key FROM :lines AS line)",
-            lines=lines.as_groups(gone),
-        )
+    # An upsert finds its rows by the primary key whatever the statistics, but a `DELETE` may not.
+    marked = [group._replace(wake_at=_GONE) if group.is_forgettable else group for group in groups]
+    if marked:
+        yield Change(_SAVE, groups=Rows.of(marked))
+    if any(group.is_forgettable for group in groups):
+        yield Change(f"DELETE FROM asyncjobs_groups WHERE wake_at = {_GONE}")
+
+
+def add(groups: Collection[GroupRow]) -> Operation[None]:
+    """Store groups that `try_lock` did not find. If one was paused meanwhile, this starts again."""
+    if kept := sorted(group for group in groups if not group.is_forgettable):
+        yield Change(_ADD, groups=Rows.of(kept))
 
 
 def snooze(tx: Transaction, until: Mapping[Line, int]) -> Operation[None]:
     """Start no job of these groups before their times."""
     if until:
-        groups = yield from _lock_or_add(until)
+        groups = yield from _lock_or_add(tx, until)
         yield from save(
             [
                 group._replace(snoozed_until=max(group.snoozed_until, until[line])).resting(tx.now)
@@ -60,7 +72,7 @@ def snooze(tx: Transaction, until: Mapping[Line, int]) -> Operation[None]:
 
 def set_paused(tx: Transaction, task: int, group_key: str, paused: bool) -> Operation[bool]:
     """Returns whether that changed anything."""
-    [group] = (yield from _lock_or_add([(task, group_key)])).values()
+    [group] = (yield from _lock_or_add(tx, [(task, group_key)])).values()
     yield from _reopen(tx, [group._replace(paused=int(paused))])
     return bool(group.paused) != paused
 
@@ -94,7 +106,7 @@ def backlogs(
             UNION ALL SELECT task, group_key, count(*), 0, 0 FROM asyncjobs_jobs
             WHERE {BEHIND_GROUP} AND {wanted} GROUP BY 1, 2
             UNION ALL SELECT task, group_key, count(*), 0, 0 FROM asyncjobs_jobs
-            WHERE {BEHIND_KEY} AND {wanted} AND group_key || '' IS NOT NULL GROUP BY 1, 2
+            WHERE {BEHIND_KEY_IN_GROUP} AND {wanted} GROUP BY 1, 2
             UNION ALL SELECT task, group_key, 0, 0, 0 FROM asyncjobs_groups
             WHERE {wanted} AND (paused = 1 OR snoozed_until > :now)
         ) AS counted
@@ -104,24 +116,29 @@ def backlogs(
         limit=limit,
         now=tx.now,
     )
-    listed = [(task, key) for task, key, *_ in counted]
-    stored = (yield from _stored(listed)) if listed else {}
+    stored = yield from _stored(tx, {(task, key) for task, key, *_ in counted})
     return [
         Backlog(stored.get((task, key), GroupRow(task, key)), *counts)
         for task, key, *counts in counted
     ]
 
 
-def _stored(wanted: Collection[Line], locking: str = "") -> Operation[dict[Line, GroupRow]]:
-    found = yield Query(f"{_OF_LINES} {locking}", lines=lines.as_groups(sorted(wanted)))
+def _stored(
+    tx: Transaction, wanted: Collection[Line], locking: str = ""
+) -> Operation[dict[Line, GroupRow]]:
+    if not wanted:
+        return {}
+    search = f"task = line.task AND group_key = line.group_key LIMIT 1 {locking}"
+    sql = f"SELECT {_FOUND} {tx.for_each_line(search, 'asyncjobs_groups')}"
+    found = yield Query(sql, lines=lines.as_groups(wanted))
     return {(group.task, group.group_key): group for group in map(GroupRow._make, found)}
 
 
-def _lock_or_add(wanted: Collection[Line]) -> Operation[dict[Line, GroupRow]]:
+def _lock_or_add(tx: Transaction, wanted: Collection[Line]) -> Operation[dict[Line, GroupRow]]:
     # An update that changes nothing still locks the row, which then cannot be deleted meanwhile.
-    add = _SAVE.partition("SET")[0] + "SET task = excluded.task"
-    yield Change(add, groups=Rows.of([GroupRow(*line) for line in sorted(wanted)]))
-    return (yield from lock(wanted))
+    sql = f"{_ADD_OR} SET task = excluded.task"
+    yield Change(sql, groups=Rows.of([GroupRow(*line) for line in sorted(wanted)]))
+    return (yield from _stored(tx, wanted))
 
 
 def _reopen(tx: Transaction, groups: Iterable[GroupRow]) -> Operation[None]:

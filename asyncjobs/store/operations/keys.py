@@ -5,23 +5,20 @@ from functools import partial
 
 from ...core import transitions
 from ...core.model import DONE, IN_ORDER, ITS_TURN_IN_KEY, QUEUED, JobRow
-from ..schema.tables import HOLDS_KEY, LIVE_WITH_KEY
+from ..schema.tables import HOLDS_KEY, ID_IN_KEY, LIVE_WITH_KEY
 from ..sql import CHUNK, Operation, Query, Transaction
 from . import lines, rows
-from .lines import OF_KEY, Line
+from .lines import FIRST_IN_KEY, OF_KEY, Line
 
 # The id of the job that every other job of `line` must wait for, if there is one.
 OWNER = f"""coalesce(
     (SELECT id FROM asyncjobs_jobs WHERE {OF_KEY} AND {HOLDS_KEY}),
     CASE WHEN substr(line.unique_key, 1, 1) = '{IN_ORDER}' THEN (
-        SELECT id FROM asyncjobs_jobs WHERE {OF_KEY} AND {LIVE_WITH_KEY} ORDER BY id LIMIT 1
+        SELECT id FROM asyncjobs_jobs WHERE {FIRST_IN_KEY}
     ) END
 )"""
-_QUEUED_FROM = f"""SELECT job.id, job.task, job.group_key
-FROM :lines AS line CROSS JOIN asyncjobs_jobs AS job WHERE job.id IN (
-    SELECT id FROM asyncjobs_jobs WHERE {OF_KEY} AND {LIVE_WITH_KEY} AND id >= line.first
-    ORDER BY id LIMIT :limit
-) AND +job.state = {QUEUED} AND job.id <> line.owner FOR UPDATE OF job SKIP LOCKED"""
+_FROM_FIRST = f"""{OF_KEY} AND {LIVE_WITH_KEY} AND {ID_IN_KEY} >= line.first
+ORDER BY {ID_IN_KEY} LIMIT :limit"""
 
 
 def free_to_start(tx: Transaction, jobs: list[JobRow]) -> Operation[list[JobRow]]:
@@ -46,7 +43,10 @@ def _block(tx: Transaction, jobs: Sequence[JobRow], owners: Mapping[Line, int]) 
     """Block these jobs, and a chunk of the queued ones behind them, which would be met next."""
     firsts = {(job.task, job.unique_key or ""): job.id for job in sorted(jobs, reverse=True)}
     found = yield Query(
-        _QUEUED_FROM,
+        f"""SELECT id, task, group_key FROM asyncjobs_jobs WHERE id IN (
+            SELECT found.id {tx.for_each_line(_FROM_FIRST)}
+            AND +found.state = {QUEUED} AND found.id <> line.owner
+        ) AND +state = {QUEUED} FOR UPDATE SKIP LOCKED""",
         lines=lines.as_keys(firsts, first=[*firsts.values()], owner=[owners[at] for at in firsts]),
         limit=max(CHUNK // len(firsts), 1),
     )
@@ -63,4 +63,6 @@ def _block(tx: Transaction, jobs: Sequence[JobRow], owners: Mapping[Line, int]) 
 
 
 def _is_still_owner(job: JobRow) -> bool:
-    return transitions.holds_its_key(job) or (job.state < DONE and transitions.is_in_order(job))
+    """Whether it will run and then advance its line. One that is itself blocked there will not."""
+    is_next_in_order = transitions.is_in_order(job) and job.awaits != ITS_TURN_IN_KEY
+    return transitions.holds_its_key(job) or (job.state < DONE and is_next_in_order)

@@ -20,7 +20,7 @@ from ...core.model import (
     RUNNING,
     JobRow,
 )
-from ..schema.tables import BEHIND_GROUP, LIVE_WITH_KEY, UNBLOCKED_IN_GROUP
+from ..schema.tables import BEHIND_GROUP, BEHIND_KEY, ID_IN_KEY, LIVE_WITH_KEY, UNBLOCKED_IN_GROUP
 from ..sql import Change, Operation, Rows, Transaction, chunks
 
 # A task, and a key or a group of it.
@@ -32,23 +32,24 @@ OF_GROUP = f"task = line.task AND group_key = line.group_key AND {UNBLOCKED_IN_G
 # With `state =`, a planner could choose the index of all the task's jobs in that state.
 QUEUED_IN_GROUP = f"{OF_GROUP} AND state BETWEEN {QUEUED} AND {QUEUED} AND +awaits = {NOTHING}"
 RUNNING_IN_GROUP = f"{OF_GROUP} AND state BETWEEN {RUNNING} AND {RUNNING}"
-NEXT_IN_GROUP = f"""SELECT id FROM asyncjobs_jobs
-WHERE {BEHIND_GROUP} AND task = line.task AND group_key = line.group_key
+NEXT_IN_GROUP = f"""{BEHIND_GROUP} AND task = line.task AND group_key = line.group_key
 ORDER BY priority DESC, id"""
+FIRST_IN_KEY = f"{OF_KEY} AND {LIVE_WITH_KEY} ORDER BY {ID_IN_KEY} LIMIT 1"
 
-# Whichever job is to be the head gets locked. No claim can then meet it, and block it again, before
-# it can see the change that made room for it.
-_ADVANCE_KEYS = f"""UPDATE asyncjobs_jobs SET state = {QUEUED}, awaits = {NOTHING}
-WHERE id IN (
+_ADVANCE_KEYS = f"""UPDATE asyncjobs_jobs SET state = {QUEUED}, awaits = {NOTHING} WHERE id IN (
     SELECT (
-        SELECT id FROM asyncjobs_jobs WHERE {OF_KEY} AND {LIVE_WITH_KEY} AND +state <= {QUEUED}
-        ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED
+        SELECT id FROM asyncjobs_jobs WHERE {OF_KEY} AND {BEHIND_KEY}
+        ORDER BY {ID_IN_KEY} LIMIT 1 FOR UPDATE SKIP LOCKED
     ) FROM :lines AS line
-) AND +state = {BLOCKED} AND +awaits = {ITS_TURN_IN_KEY}"""
-# A group's new head goes to the back of the queue, which is how groups take turns.
+)"""
+# A group's new head goes to the back of the queue, which is how groups take turns. If it has a
+# head, that gets locked, so that no claim blocks it before it can see the change that made room.
 _ADVANCE_GROUPS = f"""UPDATE asyncjobs_jobs AS next SET state = {QUEUED}, awaits = {NOTHING},
     due_at = coalesce(due_at, run_at), run_at = CASE WHEN run_at > :turn THEN run_at ELSE :turn END
-WHERE id IN (SELECT ({NEXT_IN_GROUP} LIMIT 1 FOR UPDATE SKIP LOCKED) FROM :lines AS line) AND (
+WHERE id IN (
+    SELECT (SELECT id FROM asyncjobs_jobs WHERE {NEXT_IN_GROUP} LIMIT 1 FOR UPDATE SKIP LOCKED)
+    FROM :lines AS line
+) AND (
     SELECT id FROM asyncjobs_jobs
     WHERE {QUEUED_IN_GROUP.replace("line.", "next.")} AND +priority >= next.priority
     LIMIT 1 FOR UPDATE SKIP LOCKED
@@ -120,14 +121,19 @@ def advance(tx: Transaction, left: Collection[InLines]) -> Operation[None]:
 
 
 def advance_keys(tx: Transaction, lines: Collection[Line]) -> Operation[None]:
-    """Queue the next job of each of these keys, unless one is queued."""
+    """Queue the first blocked job of each of these keys."""
     for chunk in chunks(list(lines)):
         yield Change(_ADVANCE_KEYS, lines=as_keys(chunk))
 
 
-def advance_groups(
-    tx: Transaction, lines: Collection[Line], turn: int | None = None
-) -> Operation[None]:
-    """The same for groups. The new heads stand in the queue as if due at `turn`, or now."""
+def advance_groups(tx: Transaction, lines: Collection[Line]) -> Operation[None]:
+    """Give each of these groups a head, unless it has one."""
+    yield from give_turns(lines, tx.now)
+
+
+def give_turns(lines: Collection[Line], turn: int) -> Operation[int]:
+    """The same, with the new heads in the queue as if due at `turn`. Returns how many."""
+    heads = 0
     for chunk in chunks(list(lines)):
-        yield Change(_ADVANCE_GROUPS, lines=as_groups(chunk), turn=tx.now if turn is None else turn)
+        heads += yield Change(_ADVANCE_GROUPS, lines=as_groups(chunk), turn=turn)
+    return heads

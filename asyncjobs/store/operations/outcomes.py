@@ -1,6 +1,6 @@
 """Recording what the holder of a claim reports. Anyone else's report changes nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from ...core import blame, transitions
@@ -8,12 +8,16 @@ from ...core.model import DONE, ITS_CANCELLATION, ITS_KEY, NOTHING, RUNNING, End
 from ...core.reenable import Verdict
 from ..sql import Change, Operation, Query, Rows, Transaction
 from . import changes, erasing, groups, lines, rows, runners, tallies, waking
+from .limits import TaskLimits
 from .rows import WITHOUT_TEXTS
 
 _HOLDS_CLAIM = "job.id = held.id AND job.claim = held.claim AND job.runner = :runner"
 
 
-def record(tx: Transaction, runner: int, outcomes: Sequence[Outcome]) -> Operation[None]:
+def record(
+    tx: Transaction, runner: int, outcomes: Sequence[Outcome], tasks: Mapping[int, TaskLimits] = {}
+) -> Operation[None]:
+    """`tasks` has the limits under which the jobs were claimed, as far as those are known."""
     successes = [outcome for outcome in outcomes if outcome.ending is Ending.DONE]
     parents = {parent for outcome in successes if (parent := outcome.job.parent)}
     others = len(successes) < len(outcomes)
@@ -23,7 +27,7 @@ def record(tx: Transaction, runner: int, outcomes: Sequence[Outcome]) -> Operati
         yield from _record_successes(tx, runner, successes)
         yield from erasing.erase(tx, [(each.job, each.erased) for each in successes if each.erased])
         if in_lines := [job for each in successes if (job := each.job).unique_key or job.group_key]:
-            yield from lines.advance(tx, in_lines)
+            yield from _advance_lines(tx, in_lines, tasks)
         yield from waking.wake_parents(tx, parents)
     if others:
         unsuccessful = [outcome for outcome in outcomes if outcome.ending is not Ending.DONE]
@@ -70,6 +74,19 @@ def _record_successes(tx: Transaction, runner: int, outcomes: Sequence[Outcome])
             now=tx.now,
         )
     yield from tallies.add(tx, [(job.task, DONE, job.id) for job in jobs], runner)
+
+
+def _advance_lines(
+    tx: Transaction, done: Sequence[JobRow], tasks: Mapping[int, TaskLimits]
+) -> Operation[None]:
+    """A group got its next head when the job was claimed, unless its concurrency was used up."""
+    yield from lines.advance_keys(
+        tx, {(job.task, job.unique_key) for job in done if job.unique_key}
+    )
+    limited = [job for job in done if job.task not in tasks or tasks[job.task].group_concurrency]
+    yield from lines.advance_groups(
+        tx, {(job.task, job.group_key) for job in limited if job.group_key}
+    )
 
 
 def _record_around_locks(

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from ...core.model import ITS_TURN_IN_KEY
 from ..base import Store
-from ..schema.tables import BEHIND_GROUP, BEHIND_KEY, HOLDS_KEY, LIVE_WITH_KEY
+from ..schema.tables import BEHIND_GROUP, BEHIND_KEY, HOLDS_KEY
 from ..sql import Operation, Query, Transaction
 from . import lines
-from .lines import OF_KEY, QUEUED_IN_GROUP, RUNNING_IN_GROUP, Line
+from .lines import FIRST_IN_KEY, OF_KEY, QUEUED_IN_GROUP, RUNNING_IN_GROUP, Line
 
 # One look reads so many lines each of so many tasks, and the next goes on from there.
 _LINES, _TASKS = 100, 5
@@ -41,7 +41,7 @@ _KINDS = (
         "unique_key",
         BEHIND_KEY,
         f"""{_none(f"{OF_KEY} AND {HOLDS_KEY}")} AND {ITS_TURN_IN_KEY} = (
-            SELECT awaits FROM asyncjobs_jobs WHERE {OF_KEY} AND {LIVE_WITH_KEY} ORDER BY id LIMIT 1
+            SELECT awaits FROM asyncjobs_jobs WHERE {FIRST_IN_KEY}
         )""",
         lines.advance_keys,
     ),

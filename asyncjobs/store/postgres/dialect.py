@@ -90,6 +90,10 @@ class PostgresTransaction(Transaction):
         [[allowed]] = yield Query("SELECT has_table_privilege('asyncjobs_arguments', 'INSERT')")
         return bool(allowed)
 
+    def for_each_line(self, search: str, table: str = "asyncjobs_jobs") -> str:
+        return f"""FROM :lines AS line,
+        LATERAL (SELECT * FROM {table} WHERE {search}) AS found WHERE true"""
+
     def first_ready(self, condition: str, task_count: int) -> str:
         lock = "FOR UPDATE SKIP LOCKED"
         if task_count == 1:

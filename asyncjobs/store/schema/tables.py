@@ -29,12 +29,18 @@ CANCELS_CHILDREN = "cancels_children IS NOT NULL"
 # Spelled like no other condition, so that a planner never mistakes one index of delayed jobs for
 # the other.
 DELAYED_BY_PRIORITY = f"state + 0 = {DELAYED}"
-# The state is spelled for the indexes of keys and groups alone, for the same reason.
-LIVE_WITH_KEY = f"unique_key IS NOT NULL AND state * 1 < {DONE}"
+# Without the state in it, SQLite leaves this index alone until the job ends.
+LIVE_WITH_KEY = "unique_key IS NOT NULL AND finished_at IS NULL"
+# The order of a key's jobs. By plain `id`, a planner may walk the whole table to find the first.
+ID_IN_KEY = "(id + 0)"
 HOLDS_KEY = (
     f"unique_key IS NOT NULL AND (state = {RUNNING} OR (holds_key = 1 AND state < {RUNNING}))"
 )
+# The state is spelled for the indexes of groups alone, for the same reason as above.
 UNBLOCKED_IN_GROUP = f"group_key IS NOT NULL AND state * 1 BETWEEN {QUEUED} AND {RUNNING}"
+BEHIND_KEY_IN_GROUP = (
+    f"group_key IS NOT NULL AND state * 1 = {BLOCKED} AND awaits + 0 = {ITS_TURN_IN_KEY}"
+)
 BEHIND_KEY = f"state = {BLOCKED} AND awaits = {ITS_TURN_IN_KEY}"
 BEHIND_GROUP = f"state = {BLOCKED} AND awaits = {ITS_TURN_IN_GROUP}"
 MAY_EXPIRE = f"expires_at IS NOT NULL AND state < {RUNNING}"
@@ -260,10 +266,11 @@ INDEXES = {
     "asyncjobs_children": Index(_JOBS, "parent, state", "parent IS NOT NULL"),
     "asyncjobs_held_back": Index(_JOBS, "awaits, task", HELD_BACK),
     "asyncjobs_cancels_children": Index(_JOBS, "id", CANCELS_CHILDREN),
-    "asyncjobs_by_key": Index(_JOBS, "task, unique_key{then_id}", LIVE_WITH_KEY),
+    "asyncjobs_by_key": Index(_JOBS, f"task, unique_key, {ID_IN_KEY}", LIVE_WITH_KEY),
     "asyncjobs_key_holders": Index(_JOBS, "task, unique_key", HOLDS_KEY, unique=True),
     "asyncjobs_by_group": Index(_JOBS, "task, group_key, state", UNBLOCKED_IN_GROUP),
-    "asyncjobs_behind_key": Index(_JOBS, "task, unique_key", BEHIND_KEY),
+    "asyncjobs_behind_key": Index(_JOBS, f"task, unique_key, {ID_IN_KEY}{{then_id}}", BEHIND_KEY),
+    "asyncjobs_behind_key_by_group": Index(_JOBS, "task, group_key{then_id}", BEHIND_KEY_IN_GROUP),
     "asyncjobs_behind_group": Index(_JOBS, "task, group_key, priority DESC{then_id}", BEHIND_GROUP),
     "asyncjobs_idempotent": Index(
         _JOBS, "task, idempotency_key", "idempotency_key IS NOT NULL", unique=True

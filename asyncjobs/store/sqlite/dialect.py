@@ -34,6 +34,10 @@ class SqliteTransaction(Transaction):
         # SQLite has one writer at a time.
         yield from ()
 
+    def for_each_line(self, search: str, table: str = "asyncjobs_jobs") -> str:
+        return f"""FROM :lines AS line CROSS JOIN {table} AS found
+        WHERE found.rowid IN (SELECT rowid FROM {table} WHERE {search})"""
+
     def first_ready(self, condition: str, task_count: int) -> str:
         # SQLite stops reading a task's jobs as soon as they cannot be among the first `:limit`.
         return f"""SELECT id FROM asyncjobs_jobs AS job INDEXED BY asyncjobs_queued
