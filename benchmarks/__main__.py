@@ -3,12 +3,13 @@
 import argparse
 import sys
 
-from . import chaos, features, peers, soak, sweep, upgrade
+from . import chaos, features, peers, soak, sweep, upgrade, workflows
 from .harness import Refused
 
 COMMANDS = {
     "sweep": sweep,
     "peers": peers,
+    "workflows": workflows,
     "features": features,
     "soak": soak,
     "chaos": chaos,

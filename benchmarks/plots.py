@@ -149,6 +149,7 @@ def draw(path: Path) -> Path:
     """Draw the results in a JSON file as a PNG beside it, and return that path."""
     document = json.loads(path.read_text())
     plots = {"sweep": _sweep, "peers": _peers, "features": _features, "soak": _soak}
+    plots["workflows"] = _peers
     with matplotlib.rc_context(STYLE):
         figure = plots[document["options"]["command"]](document)
         machine, python = document["machine"], document["versions"]["python"]

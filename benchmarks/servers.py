@@ -1,4 +1,4 @@
-"""Throwaway PostgreSQL and Redis servers: a temporary folder and a loopback port each."""
+"""Throwaway PostgreSQL, Redis and Temporal servers: a temporary folder and a loopback port each."""
 
 import os
 import pwd
@@ -193,3 +193,28 @@ class Redis:
         self._process.kill()
         self._process.wait()
         self._folder.cleanup()
+
+
+@contextmanager
+def temporal_server(path: str) -> Iterator[str]:
+    """Gives the address of Temporal's development server, which keeps its state in this file."""
+    port = free_port()
+    command = [
+        "temporal",
+        "server",
+        "start-dev",
+        "--headless",
+        "--ip",
+        LOOPBACK,
+        "--port",
+        str(port),
+    ]
+    command += ["--db-filename", path, "--sqlite-pragma", "journal_mode=WAL"]
+    command += ["--sqlite-pragma", "synchronous=FULL"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_until_listening(port, lambda: server.poll() is None)
+            time.sleep(1)  # It registers its namespace only after it has begun to listen.
+            yield f"{LOOPBACK}:{port}"
+        finally:
+            server.kill()

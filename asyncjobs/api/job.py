@@ -19,7 +19,7 @@ from ..store.operations import bulk, inspection, searching, signals, steps
 from ..store.operations.signals import Delivery, SignalRow
 from ..store.sql import chunks
 from ..workflow.journal import stored_name
-from .steps import Step, shown
+from .steps import Step, in_order, shown
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -264,7 +264,7 @@ class Job(Generic[R_co]):
         """What it has recorded, in the order of beginning. Raises `StoreError`."""
         session = await self._open_session()
         recorded = (await session.store.read(steps.load, [self.id]))[self.id]
-        return list(map(shown, sorted(recorded, key=lambda step: step.started_at)))
+        return list(map(shown, in_order(recorded)))
 
     async def watch(self) -> "AsyncIterator[Job[R_co]]":
         """The job now, and after each change of its state or progress, until it has ended.

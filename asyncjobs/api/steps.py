@@ -43,6 +43,10 @@ def signal_of(step: StepRow) -> Signal:
     return Signal(*decode_value(step.result or ""))
 
 
+def in_order(recorded: list[StepRow]) -> list[StepRow]:
+    return sorted(recorded, key=lambda step: step.started_at)
+
+
 def shown(step: StepRow) -> Step:
     result = error = None
     if step.status == Status.FAILED:

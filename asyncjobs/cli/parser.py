@@ -173,11 +173,13 @@ def _running(commands: _Commands) -> None:
 def _looking(commands: _Commands) -> None:
     show = commands.add(
         "show",
-        "count or list jobs",
+        "count or list jobs, or show one with its steps",
+        "--db jobs.db 41",
         "--db jobs.db --group",
         "--db jobs.db --list --status failed --limit 20",
         "--db jobs.db --list --where order=4711 --since 24h",
     )
+    show.value("id", "ID", values.one_job_id, "show this job, and what it waits for", nargs="?")
     show.selection("it counts queued jobs, and lists done and cancelled ones only if filtered")
     show.flag("--group", "count for each task")
     show.flag("--list", "list jobs, oldest first")
@@ -225,6 +227,16 @@ def _changing(commands: _Commands) -> None:
         command = commands.add(name, summary, *examples)
         command.value("ids", "ID", values.job_ids, "jobs' ids", nargs="*", default=[])
         command.selection(usual)
+
+    signal = commands.add(
+        "signal",
+        "send a job a signal, for its wait_for",
+        "--db jobs.db 41 approved",
+        """--db jobs.db 41 approved '{"by": "ada"}'""",
+    )
+    signal.value("id", "ID", values.one_job_id, "the job's id")
+    signal.add_argument("name", metavar="NAME", help="exactly as the job gives it")
+    signal.add_argument("value", metavar="JSON", nargs="?", default="null", help="its value")
 
     purge = commands.add("purge", "delete jobs, after asking", "--db jobs.db --status failed --yes")
     purge.selection("all but delayed and running")

@@ -55,3 +55,12 @@ def job_ids(text: str) -> list[int]:
         what = "a number (choose a task's jobs with --type, and a state with --status)"
         raise InvalidValue(options.expected("a job's id", what, text))
     return [job_id(int(each)) for each in ids]
+
+
+def one_job_id(text: str) -> int:
+    first, *others = job_ids(
+        text.replace(",", "") if re.fullmatch(_THOUSANDS, text.strip()) else text
+    )
+    if others:
+        raise InvalidValue(options.expected("it", "the id of one job", text))
+    return first

@@ -41,7 +41,6 @@ class Environment:
     unfit: UnfitJobs
     workers: Workers
     workflows: Workflows
-    has_free_slot: Callable[[], bool]
     has_middlewares: bool
     running_job: JobFactory
     # A task that nobody else knows. It is cancelled only when all are, as `asyncio.run` does.
@@ -142,12 +141,6 @@ class Attempt:
     def reported(self) -> JobRow | None:
         """The job with the progress that its code last reported, if it can have reported any."""
         return None if self._job is None else self._job.row
-
-    @property
-    def keeps_others_waiting(self) -> bool:
-        definition = self.definition
-        is_limited = definition.concurrency or definition.group_concurrency
-        return bool(is_limited or self.page) or not self._environment.has_free_slot()
 
     def code_of(self, task: asyncio.Task[Any]) -> Any:
         if task is not self._task:
@@ -307,10 +300,11 @@ class Attempt:
             self._end(Outcome(self.row, Ending.UNSTARTED))
 
     def _end(self, outcome: Outcome) -> None:
-        # The job leads back here, and collecting such cycles would pause the app.
+        # The job and the workflow lead back here, and collecting such cycles would pause the app.
         self._task = self._job = None
         if self._workflow is not None:
             self._workflow.run.release()
+            self._workflow = None
         self.outcome = outcome
         began = self.began if self.call is None else self.call.began
         self.seconds = 0.0 if began is None else monotonic() - began

@@ -85,7 +85,6 @@ class Executor:
             unfit=self._unfit,
             workers=self.workers,
             workflows=Workflows(session.store),
-            has_free_slot=lambda: self.slots.free > 0,
             has_middlewares=bool(self.workers.middlewares),
             running_job=running_job,
             shutdown_sentinel=loop.create_task(asyncio.Event().wait(), context=Context()),

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
+from functools import partial
 from time import monotonic
 from typing import Any, NoReturn, Protocol, TypeVar
 
@@ -48,7 +49,7 @@ class Run:
     def __init__(self, workflows: Workflows, attempt: Attempt) -> None:
         self._workflows = workflows
         self.attempt = attempt
-        self.journal = Journal(workflows.store, attempt.row, self._note_progress)
+        self.journal = Journal(workflows.store, attempt.row, partial(_note_progress, attempt))
         self.waiting = Waiting()
         # The task of each step or write that is in flight.
         self._in_flight: list[branches.Task] = []
@@ -192,11 +193,6 @@ class Run:
         # A step in flight is finished, and that includes the steps inside it.
         return self._is_closed and not (self._in_flight and branches.current_step.get())
 
-    def _note_progress(self) -> None:
-        # The store has done the same to the job.
-        if (row := self.attempt.row).attempt > 1 or row.rescues:
-            self.attempt.row = row._replace(attempt=1, rescues=0, crashes=None)
-
     async def _write_errors(self) -> None:
         task = self.begin()
         try:
@@ -240,3 +236,9 @@ class Run:
                 "the step, and return what the job needs to know."
             )
             self._fault.__cause__ = error
+
+
+def _note_progress(attempt: Attempt) -> None:
+    # The store has done the same to the job.
+    if (row := attempt.row).attempt > 1 or row.rescues:
+        attempt.row = row._replace(attempt=1, rescues=0, crashes=None)

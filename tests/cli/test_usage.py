@@ -11,7 +11,7 @@ from tests.support.queues import on_sqlite
 site = cli.site
 
 COMMANDS = """run serve demo show tasks doctor enqueue retry cancel purge disable enable reenable
-migrate"""
+signal migrate"""
 
 
 @pytest.mark.parametrize("command", COMMANDS.split())

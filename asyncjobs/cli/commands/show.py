@@ -12,7 +12,7 @@ from ...api.queue import JobQueue
 from ...api.selection import Filters
 from ...core.errors import UsageError
 from ...core.model import STATES
-from .. import filters, terminal
+from .. import filters, one_job, terminal
 from ..counts import counts_of, note_other_work, total
 from ..listing import Listing, arguments_cell, shortened
 from ..target import each_or_all, opened
@@ -23,6 +23,8 @@ _PAGE = 500
 
 
 async def show(args: Namespace) -> int:
+    if args.id is not None:
+        return await one_job.show(args)
     lists = args.list or args.limit is not None
     if args.group and lists:
         raise UsageError("--group counts jobs, while --list and --limit list them: choose one")
