@@ -17,7 +17,7 @@ from ..load import percentile
 from ..options import add_output_argument, count
 from ..report import Target, print_table, publish
 from ..stores import RESCUE_SECONDS, Stores, add_store_argument
-from . import ledger
+from . import ledger, workflows
 from .audit import VIOLATIONS, Audit
 from .director import Director
 from .member import Stage
@@ -37,7 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--sabotage",
         type=str.lower,
         choices=SABOTAGE,
-        help="break this in every process, to see the audit fail",
+        nargs="+",
+        default=[],
+        help="break these in every process, to see the audit fail",
     )
     add_output_argument(parser)
 
@@ -70,12 +72,14 @@ def main(arguments: argparse.Namespace) -> int:
             stage, arguments.jobs, arguments.kills, arguments.poison, arguments.seed, restart
         )
         failed = asyncio.run(director.run())
-        audit = Audit(ledger.read(stage.ledger), failed, arguments.poison)
+        effects = asyncio.run(workflows.read_effects(database))
+        audit = Audit(ledger.read(stage.ledger), failed, arguments.poison, effects)
     progress("")
     totals = {
         "acknowledged": audit.counts["acknowledged"],
         **director.faults,
-        "re-run": audit.counts["re-run"],
+        **{name: audit.counts[name] for name in ("re-run", "workflows", "failures handled")},
+        "keys and groups unblocked late": audit.counts["unblocked"],
         **{name: audit.counts[name] for name in ("once-only jobs failed", "poison jobs failed")},
         "rescues timed": len(audit.rescue_seconds),
         "seconds": round(time.monotonic() - began),

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from . import group_audit, workflow_audit
 from .ledger import Event, Record
-from .workload import JOBS_PER_PAGE, LIMIT, key_of, kind_of, numbers_of
+from .mix import JOBS_PER_PAGE, LIMIT, key_of, kind_of, numbers_of
 
 VIOLATIONS = (
     "lost",
@@ -18,6 +19,8 @@ VIOLATIONS = (
     "exceptions logged",
     "other jobs failed",
     "poison jobs not failed",
+    *workflow_audit.VIOLATIONS,
+    *group_audit.VIOLATIONS,
 )
 
 
@@ -27,13 +30,25 @@ class Failure(NamedTuple):
     task: str
     number: int
     was_interrupted: bool
+    id: int
 
 
 class Audit:
-    """`failed` are the jobs that the queue failed, and `poison` is how many deserved it."""
+    """`failed` are the jobs that the queue failed, and `poison` is how many deserved it.
 
-    def __init__(self, records: Iterable[Record], failed: Iterable[Failure], poison: int) -> None:
+    `effects` are the rows that jobs added to the app's own table.
+    """
+
+    def __init__(
+        self,
+        records: Iterable[Record],
+        failed: Collection[Failure],
+        poison: int,
+        effects: Iterable[tuple[str, int]],
+    ) -> None:
         self.counts: Counter[str] = Counter()
+        self._groups = group_audit.GroupAudit(self.counts)
+        workflows = workflow_audit.WorkflowAudit(self.counts)
         # From each kill to the next start of each job that it cut off.
         self.rescue_seconds: list[float] = []
         # By job: the members that are running it now, each with its start's place in the ledger.
@@ -49,6 +64,8 @@ class Audit:
         self._key_served: dict[int, int] = {}
         acknowledged = []
         for place, (event, member, number, at) in enumerate(records):
+            workflows.note(event, number)
+            self._groups.note(event, number, place)
             if event in (Event.RAN, Event.STARTED):
                 self._start(number, member, place, at)
             if event in (Event.RAN, Event.FINISHED, Event.CUT_SHORT):
@@ -61,20 +78,24 @@ class Audit:
                 self._bury(member, at)
             elif event == Event.TERMINATED:
                 self._leaving.add(member)
+            elif event == Event.WITHDRAWN:
+                self._finished.add(number)
             elif event == Event.BROKE:
                 self.counts["exceptions logged"] += 1
+        workflows.finish(effects, [job.id for job in failed])
+        self._groups.finish(len(self._dead))
         self.counts["acknowledged"] = len(acknowledged) * JOBS_PER_PAGE
         self.counts["lost"] = self._lost(acknowledged, self._excused(failed, poison))
 
     def _excused(self, failed: Iterable[Failure], poison: int) -> set[int]:
         """Count the failed jobs. Returns the once-only ones that were interrupted."""
         once_only = set()
-        for task, number, was_interrupted in failed:
+        for task, number, was_interrupted, _ in failed:
             if task == "poison" and was_interrupted:
                 self.counts["poison jobs failed"] += 1
             elif task == "once" and was_interrupted:
                 once_only.add(number)
-            else:
+            elif task != "doomed":
                 self.counts["other jobs failed"] += 1
         self.counts["once-only jobs failed"] = len(once_only)
         self.counts["poison jobs not failed"] = max(poison - self.counts["poison jobs failed"], 0)
@@ -89,6 +110,8 @@ class Audit:
         if kind == "limited":
             running = sum(kind_of(other) == kind for other in self._running)
             self.counts["limit violations"] += running >= LIMIT
+        elif kind in group_audit.KINDS and member not in self._dead:
+            self._groups.start(number, self._running)
         elif kind == "parent":
             children = numbers_of(number // JOBS_PER_PAGE, "child")
             self.counts["parents fired early"] += any(each in self._running for each in children)

@@ -7,8 +7,9 @@ import random
 import signal
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -16,10 +17,13 @@ import aiohttp
 import asyncjobs
 
 from ..harness import progress
+from . import tenants, workflows
 from .audit import Failure
+from .insisting import insist
 from .ledger import Event, Ledger
 from .member import Member, Stage
-from .workload import JOBS_PER_PAGE, POISON_SECONDS, POISONED
+from .mix import JOBS_PER_PAGE
+from .workload import POISON_SECONDS, POISONED, Workload
 
 _WEB_PROCESSES = 2
 _RUNNERS = 2
@@ -39,13 +43,6 @@ _POLL = 0.01
 
 class Stalled(Exception):
     """The queue stopped making progress."""
-
-
-async def _stored(enqueue: Awaitable[object]) -> bool:
-    with suppress(asyncjobs.StoreError):
-        await enqueue
-        return True
-    return False
 
 
 class Director:
@@ -83,14 +80,19 @@ class Director:
         """Go on until the queue is empty or stalls. Returns the jobs that ended `failed`."""
         folder = self._stage.ledger.parent
         sockets = [folder / f"web-{place}" for place in range(_WEB_PROCESSES)]
-        async with asyncjobs.JobQueue(self._stage.database) as queue:
+        queue = asyncjobs.JobQueue(self._stage.database)
+        workload = Workload(queue, self._ledger)
+        await workflows.create_effects(self._stage.database)
+        async with queue:
             try:
                 for socket in [*sockets, *[None] * _RUNNERS]:
                     self._members.append(self._new_member(socket))
                 async with asyncio.TaskGroup() as group:
-                    load = [group.create_task(self._load(each)) for each in sockets * _CLIENTS_EACH]
+                    clients = [self._load(each, workload) for each in sockets * _CLIENTS_EACH]
+                    load = list(map(group.create_task, clients))
+                    load.append(group.create_task(self._meddle(queue)))
                     group.create_task(self._do_harm())
-                    load.append(group.create_task(self._enqueue_poison(queue)))
+                    load.append(group.create_task(self._enqueue_poison(workload)))
                     group.create_task(self._supervise(queue, load))
             except* Stalled:
                 self.problems.add(f"nothing moved for {_STALL:g} s")
@@ -102,6 +104,7 @@ class Director:
                     job.task,
                     job.arguments.get("number", 0),
                     job.history[-1].outcome in ("lost", "interrupted"),
+                    job.id,
                 )
                 for job in await queue.list(state="failed", limit=self._jobs)
             ]
@@ -117,12 +120,17 @@ class Director:
         self._ledger.write(Event.KILLED, member=member.number)
         member.kill()
 
-    async def _load(self, socket: Path) -> None:
-        async with aiohttp.ClientSession(connector=aiohttp.UnixConnector(str(socket))) as client:
+    async def _load(self, socket: Path, workload: Workload) -> None:
+        connector = aiohttp.UnixConnector(str(socket))
+        async with (
+            aiohttp.ClientSession(connector=connector) as client,
+            asyncio.TaskGroup() as group,
+        ):
             while self._loading:
                 if self._backlog < _LONGEST_BACKLOG:
                     with suppress(aiohttp.ClientError):
-                        await self._ask(client, next(self._pages))
+                        await self._ask(client, page := next(self._pages))
+                        group.create_task(workflows.start_and_signal(workload.workflow, page))
                         continue
                 await asyncio.sleep(_POLL)
 
@@ -133,15 +141,19 @@ class Director:
         self._acknowledged += JOBS_PER_PAGE
         self._backlog += JOBS_PER_PAGE
 
-    async def _enqueue_poison(self, queue: asyncjobs.JobQueue) -> None:
+    async def _meddle(self, queue: asyncjobs.JobQueue) -> None:
+        while self._loading:
+            await asyncio.sleep(5 * _POLL)
+            with suppress(asyncjobs.StoreError):
+                self.faults.update(await tenants.meddle(queue, self._ledger, self._random))
+
+    async def _enqueue_poison(self, workload: Workload) -> None:
         """Spread the poison jobs over the kills."""
-        poison = queue.task(name="poison")(lambda seconds: None)
         for number in range(self._poison):
             while self.faults["kills"] < number * self._kills / self._poison:
                 await asyncio.sleep(_POLL)
             seconds = POISON_SECONDS[number % len(POISON_SECONDS)]
-            while not await _stored(poison.using(unique_key=number).enqueue(seconds)):
-                pass
+            await insist(partial(workload.poison.using(idempotency_key=number).enqueue, seconds))
 
     async def _supervise(self, queue: asyncjobs.JobQueue, load: list[asyncio.Task[None]]) -> None:
         last_counts, moved_at, shown_at = None, time.monotonic(), time.monotonic()

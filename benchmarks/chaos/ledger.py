@@ -8,6 +8,7 @@ import os
 import struct
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
 
@@ -31,6 +32,14 @@ class Event(IntEnum):
     TERMINATED = 8
     # A member logged an exception that no fault accounts for.
     BROKE = 9
+    # `job.step` has returned.
+    RECORDED = 10
+    SIGNAL_REPEATED = 11
+    SIGNAL_MISSED = 12
+    # Written just before a job is cancelled or purged.
+    WITHDRAWN = 13
+    # The periodic check found a key or a group blocked with nothing running.
+    UNBLOCKED = 14
 
 
 class Ledger:
@@ -43,6 +52,16 @@ class Ledger:
     def write(self, event: Event, number: int = 0, member: int | None = None) -> None:
         record = _RECORD.pack(event, member or self._member, number, time.monotonic())
         os.write(self._descriptor, record)
+
+    @contextmanager
+    def running(self, number: int) -> Iterator[None]:
+        self.write(Event.STARTED, number)
+        ending = Event.CUT_SHORT
+        try:
+            yield
+            ending = Event.FINISHED
+        finally:
+            self.write(ending, number)
 
 
 def read(path: Path) -> Iterator[Record]:

@@ -5,14 +5,16 @@ import logging
 import os
 import signal
 import traceback
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from aiohttp import web
 
 import asyncjobs
+from asyncjobs.store.operations import lines
 
 from ..processes import Child
 from ..work import in_background
@@ -30,7 +32,7 @@ class Stage:
 
     database: str
     ledger: Path
-    sabotage: str | None
+    sabotage: Sequence[str]
 
 
 class Member(Child):
@@ -52,16 +54,29 @@ class Member(Child):
 
 
 class _Alarms(logging.StreamHandler):  # type: ignore[type-arg]
-    """Trouble with the store is expected, and comes without a traceback. Any other is a fault."""
+    """Trouble with the store is expected, and comes without a traceback. `Fail` is planned."""
 
     def __init__(self, ledger: Ledger) -> None:
         super().__init__()
         self._ledger = ledger
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.exc_info:
+        if record.exc_info and record.exc_info[0] is not asyncjobs.Fail:
             self._ledger.write(Event.BROKE)
             super().emit(record)
+
+
+def _note_unblocking(store: Any, ledger: Ledger) -> None:
+    """Only the check for stalled keys and groups advances them in a write of its own."""
+    really_write = store.write
+
+    def write(work: object, *arguments: Any) -> Any:
+        if work in (lines.advance_keys, lines.advance_groups):
+            for _ in arguments[0]:
+                ledger.write(Event.UNBLOCKED)
+        return really_write(work, *arguments)
+
+    store.write = write
 
 
 async def _live(number: int, stage: Stage, socket: Path | None) -> None:
@@ -74,8 +89,10 @@ async def _live(number: int, stage: Stage, socket: Path | None) -> None:
     status = 0
     try:
         async with jobs:
-            if stage.sabotage:
-                SABOTAGE[stage.sabotage](jobs.engine.current().store)
+            store = jobs.engine.current().store
+            _note_unblocking(store, ledger)
+            for name in stage.sabotage:
+                SABOTAGE[name](store)
             if socket is None:
                 work = in_background(jobs.run(wait=True))
             else:

@@ -2,12 +2,17 @@
 
 import asyncio
 import os
+import random
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
+from unittest import mock
 
 from asyncjobs.core import transitions
 from asyncjobs.core.model import JobRow, NewJob, RunnerRow
+from asyncjobs.core.steps import Kind
+from asyncjobs.store.operations import failures, lines, signals, steps
+from asyncjobs.store.sql import Operation, nothing
 
 # Only at first, or long jobs would never finish and the run would never end.
 _FOR_SECONDS = 2.0
@@ -34,7 +39,47 @@ def _acknowledge_before_the_commit(store: Any) -> None:
     store.writer.enqueue = enqueue
 
 
+def _forget_what_workflows_did(store: Any) -> None:
+    load, receive, enqueue_handlers = steps.load, signals.receive, failures.enqueue_handlers
+
+    def load_only_waits(*arguments: Any) -> Operation[Any]:
+        found = yield from load(*arguments)
+        return {job: [step for step in found[job] if step.kind != Kind.STEP] for job in found}
+
+    def always_new(tx: Any, **given: Any) -> Operation[bool]:
+        yield from nothing(tx)
+        return True
+
+    def receive_and_keep(*arguments: Any) -> Operation[Any]:
+        received = yield from receive(*arguments)
+        for signal in received.values():
+            yield from signals.put_back(signal)
+        return received
+
+    mock.patch.multiple(steps, load=load_only_waits, record_once=always_new).start()
+    mock.patch.object(signals, "receive", receive_and_keep).start()
+    mock.patch.object(
+        failures, "enqueue_handlers", lambda tx, failed: enqueue_handlers(tx, [*failed, *failed])
+    ).start()
+
+
+def _neglect_groups(store: Any) -> None:
+    created, advance, until = transitions.created, lines.advance, time.monotonic() + _FOR_SECONDS
+
+    def some_in_no_line(*arguments: Any) -> JobRow:
+        job = created(*arguments)
+        is_left_out = job.group_key and random.random() < 0.5
+        return job._replace(group_key=None, unique_key=None) if is_left_out else job
+
+    mock.patch.object(transitions, "created", some_in_no_line).start()
+    mock.patch.object(
+        lines, "advance", lambda tx, left: advance(tx, left if time.monotonic() > until else [])
+    ).start()
+
+
 SABOTAGE: dict[str, Callable[[Any], None]] = {
     "liveness": _take_others_for_dead,
     "commit": _acknowledge_before_the_commit,
+    "workflows": _forget_what_workflows_did,
+    "groups": _neglect_groups,
 }

@@ -1,32 +1,16 @@
-"""The mixed load. Each page enqueues the same mix, so a job's number tells its kind."""
+"""The tasks of the mixed load, and what a page enqueues."""
 
 import asyncio
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import asyncjobs
 
+from . import tenants, workflows
 from .ledger import Event, Ledger
+from .mix import JOBS_PER_PAGE, LIMIT, MIX, key_of, kind_of, numbers_of
 
-MIX = {
-    "parent": 1,
-    "child": 4,
-    "limited": 1,
-    "keyed": 4,
-    "once": 2,
-    "threaded": 1,
-    "flaky": 1,
-    "slow": 1,
-    "long": 1,
-    "waiting": 10,
-    "instant": 174,
-}
-KINDS = [kind for kind, jobs in MIX.items() for _ in range(jobs)]
-JOBS_PER_PAGE = len(KINDS)
-LIMIT = 4
 _WAITS = {
     "parent": 0.01,
     "child": 0.02,
@@ -46,29 +30,15 @@ POISONED = 66
 _OPTIONS: dict[str, Any] = {"limited": {"concurrency": LIMIT}, "once": {"max_attempts": 1}}
 
 
-def kind_of(number: int) -> str:
-    return KINDS[number % JOBS_PER_PAGE]
-
-
-def numbers_of(page: int, kind: str) -> range:
-    first = page * JOBS_PER_PAGE + KINDS.index(kind)
-    return range(first, first + MIX[kind])
-
-
-def key_of(number: int) -> int:
-    """A few pages share two keys and never use them again, so a swallowed edit stays missing."""
-    return number // JOBS_PER_PAGE // 8 * 2 + number % 2
-
-
 class Workload:
     """Defines the tasks on a queue. Their code writes to the ledger."""
 
     def __init__(self, jobs: asyncjobs.JobQueue, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self._tasks: dict[str, Any] = {}
+        self.workflow = workflows.define(jobs, ledger)
+        self._tasks = tenants.define(jobs, ledger)
 
         async def wait(number: int) -> None:
-            with self._recorded(number):
+            with ledger.running(number):
                 await asyncio.sleep(_WAITS[kind_of(number)])
 
         async def instant(number: int) -> None:
@@ -79,8 +49,12 @@ class Workload:
                 raise ConnectionError("the first attempt always fails")
             ledger.write(Event.RAN, number)
 
+        async def doomed(number: int) -> None:
+            ledger.write(Event.RAN, number)
+            raise asyncjobs.Fail("as planned")
+
         async def long(number: int) -> None:
-            with self._recorded(number):
+            with ledger.running(number):
                 is_long = number // JOBS_PER_PAGE % _PAGES_PER_LONG_JOB == 0
                 await asyncio.sleep(_LONG_SECONDS * is_long)
 
@@ -91,11 +65,12 @@ class Workload:
             os._exit(POISONED)
 
         def threaded(number: int) -> None:
-            with self._recorded(number):
+            with ledger.running(number):
                 time.sleep(0.03)
 
-        functions = {each.__name__: each for each in (instant, flaky, long, threaded)}
-        for kind in MIX:
+        self.poison = poison
+        functions = {each.__name__: each for each in (instant, flaky, doomed, long, threaded)}
+        for kind in sorted(MIX.keys() - self._tasks.keys() - workflows.KINDS):
             define = jobs.task(name=kind, backoff=0.05, **_OPTIONS.get(kind, {}))
             self._tasks[kind] = define(functions.get(kind, wait))
 
@@ -106,16 +81,6 @@ class Workload:
         calls = [tasks["parent"].using(after=children).enqueue(*numbers_of(page, "parent"))]
         for number in numbers_of(page, "keyed"):
             calls.append(tasks["keyed"].using(unique_key=key_of(number)).enqueue(number))
-        for kind in MIX.keys() - {"parent", "child", "keyed"}:
+        for kind in tasks.keys() - {"parent", "child", "keyed"}:
             calls.append(tasks[kind].enqueue_many({"number": n} for n in numbers_of(page, kind)))
         await asyncio.gather(*calls)
-
-    @contextmanager
-    def _recorded(self, number: int) -> Iterator[None]:
-        self._ledger.write(Event.STARTED, number)
-        ending = Event.CUT_SHORT
-        try:
-            yield
-            ending = Event.FINISHED
-        finally:
-            self._ledger.write(ending, number)

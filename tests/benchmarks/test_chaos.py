@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.chaos import group_audit, workflow_audit
 from benchmarks.chaos.audit import VIOLATIONS, Audit, Failure
 from benchmarks.chaos.ledger import Event
-from benchmarks.chaos.workload import JOBS_PER_PAGE, LIMIT, MIX, numbers_of
+from benchmarks.chaos.mix import GROUP_LIMIT, JOBS_PER_PAGE, LIMIT, MIX, numbers_of
 
 STARTED, FINISHED, RAN, KILLED = Event.STARTED, Event.FINISHED, Event.RAN, Event.KILLED
 JOB, PARENT, CHILD, KEYED, ONCE = (
@@ -47,6 +48,8 @@ def test_a_short_chaos_run_loses_nothing(chaos, store, kills, poison):
     assert figures["acknowledged"] >= 10_000
     assert (figures["kills"], figures["poison jobs failed"]) == (kills, poison)
     assert figures["SIGSTOPs"] and figures["SIGTERMs"] and figures["re-run"]
+    assert figures["workflows"] == figures["acknowledged"] // JOBS_PER_PAGE
+    assert figures["failures handled"] >= figures["workflows"]
     assert figures.get("database restarts", 0) == (store == "postgres")
 
 
@@ -65,9 +68,19 @@ def test_the_chaos_run_fails_when_the_queue_is_broken(chaos, broken, kills, symp
     assert any(figures[symptom] for symptom in symptoms), printed
 
 
+@pytest.mark.slow
+def test_each_check_of_workflows_and_groups_fails_when_they_are_broken(chaos):
+    words = ("--sabotage", "workflows", "groups", "--jobs", 5000, "--kills", 1, "--poison", 0)
+    status, figures, printed = chaos(*words)
+    assert status == 1, printed
+    for symptom in (*workflow_audit.VIOLATIONS, *group_audit.VIOLATIONS):
+        assert figures[symptom], printed
+
+
 def found(*events, failed=(), poison=0):
     """The violations in a ledger, each event of which is its kind, its member and its number."""
-    counts = Audit([(*event, 0.0) for event in events], failed, poison).counts
+    handled = [("handler", job.id) for job in failed]
+    counts = Audit([(*event, 0.0) for event in events], failed, poison, handled).counts
     return {name: counts[name] for name in VIOLATIONS if counts[name]}
 
 
@@ -86,11 +99,27 @@ def test_the_audit_finds_a_limit_exceeded_and_a_once_only_job_started_twice():
     assert twice == {"once-only jobs started twice": 1}
 
 
+def test_the_audit_finds_a_group_over_its_limit_and_an_order_that_is_broken():
+    starts = [(STARTED, 1, number) for number in numbers_of(0, "grouped")]
+    assert found(*starts[: 2 * GROUP_LIMIT]) == {}
+    assert found(*starts[: 2 * GROUP_LIMIT + 1]) == {"group limit violations": 1}
+    first, _, second, _ = numbers_of(0, "ordered")
+    later = numbers_of(3, "ordered")[0]
+    assert found((RAN, 1, first), (RAN, 1, second)) == {}
+    assert found((RAN, 1, second), (RAN, 1, first)) == {"out of order": 1}
+    assert found((STARTED, 1, first), (RAN, 2, second)) == {"out of order": 1}
+    pages, runs = [(Event.ASKED, 0, 0), (Event.ASKED, 0, 3)], [(RAN, 1, later), (RAN, 1, first)]
+    assert found(*pages, *runs) == {}
+    assert found(pages[0], (Event.ACKNOWLEDGED, 0, 0), pages[1], *runs)["out of order"] == 1
+    snoozed = (STARTED, 1, later), (Event.CUT_SHORT, 1, later)
+    assert found(*pages, *snoozed, *runs[::-1]) == {"out of order": 1}
+
+
 def test_the_audit_accepts_no_failure_but_of_poison_and_interrupted_once_only_jobs():
-    poison, once = Failure("poison", 0, True), Failure("once", ONCE, True)
+    poison, once = Failure("poison", 0, True, 1), Failure("once", ONCE, True, 2)
     assert found(failed=[poison, once], poison=1) == {}
     assert found(failed=[poison], poison=2) == {"poison jobs not failed": 1}
-    innocent = [Failure("long", JOB, True), Failure("once", ONCE, False)]
+    innocent = [Failure("long", JOB, True, 1), Failure("once", ONCE, False, 2)]
     assert found(failed=innocent) == {"other jobs failed": 2}
 
 
@@ -103,7 +132,7 @@ def test_the_audit_finds_a_parent_that_fires_twice_or_early():
 def test_the_audit_counts_as_lost_what_never_finished_and_an_edit_that_was_swallowed():
     page = [(Event.ASKED, 0, 0), (Event.ACKNOWLEDGED, 0, 0)]
     assert found(
-        *page, (STARTED, 1, JOB), (RAN, 1, JOB + 1), failed=[Failure("once", ONCE, True)]
+        *page, (STARTED, 1, JOB), (RAN, 1, JOB + 1), failed=[Failure("once", ONCE, True, 1)]
     ) == {"lost": JOBS_PER_PAGE - 2}
     began, finished = ((event, 1, numbers_of(1, "keyed")[0]) for event in (STARTED, FINISHED))
     assert found(began, *page, finished) == {"lost": JOBS_PER_PAGE}

@@ -150,7 +150,7 @@ class Model:
             job.attempt += 1
             job.claims += 1
             self.starts[job.task, job.group].append(self.now)
-        left = [job for job in ready if self.may_start(job)]
+        left = [job for job in ready if self.may_start(job) and not self._may_defer(job)]
         assert len(ids) == count or not left, f"it was left waiting: {left[0]}"
         for taken in (job for job in ranked if job.id in ids and check_order):
             for job in (job for job in left if job in ranked):
@@ -300,6 +300,13 @@ class Model:
         line = [each for each in self.find(task=job.task, key=job.key) if each.phase not in ENDED]
         holders = [each for each in line if each.phase == "running" or each.keeps_key]
         return (holders or (line if job.is_in_order else [job]))[0] is job
+
+    def _may_defer(self, job):
+        """Whether an older job of its key is ready, and waits for its own group."""
+        line = self.find(task=job.task, key=job.key, phase="waiting") if job.key else []
+        return any(
+            each.id < job.id and each.group != job.group and each.due <= self.now for each in line
+        )
 
     def _twin(self, job):
         waiting = self.find(task=job.task, key=job.key, phase="waiting") if job.may_merge else []
