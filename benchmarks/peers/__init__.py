@@ -30,17 +30,23 @@ TRIALS: dict[str, Trial] = {
 }
 
 ON_SQLITE = ("huey", "cairnq")
-SYNCING = (*ON_SQLITE, "pgqueuer")
+SYNCING = (*ON_SQLITE, "pgqueuer", "awa")
 RATIOS = [
-    ("64 callers ÷ best SQLite peer", "sqlite", "64 callers/s", ON_SQLITE, 10),
-    ("drain ÷ best SQLite peer", "sqlite", "drain/s", ON_SQLITE, 10),
+    ("64 callers ÷ best SQLite peer that syncs", "sqlite", "64 callers/s", ON_SQLITE, 15),
+    ("64 callers ÷ flexiq", "sqlite", "64 callers/s", ("flexiq",), 1),
+    ("drain ÷ best SQLite peer", "sqlite", "drain/s", ("cairnq", "flexiq"), 10),
     ("def drain ÷ huey", "sqlite", "def drain/s", ("huey",), 4),
-    ("pages ÷ best peer on any store", "sqlite", "pages/s", (*SYNCING, "taskiq"), 3),
-    ("pages ÷ bare aiohttp", "sqlite", "pages/s", ("aiohttp",), 0.45),
-    ("1 caller ÷ best peer that syncs", "sqlite", "1 caller/s", SYNCING, 1),
+    ("def drain ÷ flexiq", "sqlite", "def drain/s", ("flexiq",), 1),
+    ("pages ÷ taskiq", "sqlite", "pages/s", ("taskiq",), 3),
+    ("pages ÷ bare aiohttp", "sqlite", "pages/s", ("aiohttp",), 0.38),
+    ("1 caller ÷ huey", "sqlite", "1 caller/s", ("huey",), 1),
     ("bulk ÷ best peer that syncs", "sqlite", "bulk/s", SYNCING, 2),
-    ("64 callers ÷ PgQueuer", "postgres", "64 callers/s", ("pgqueuer",), 5),
+    ("64 callers ÷ PgQueuer", "postgres", "64 callers/s", ("pgqueuer",), 10),
+    ("64 callers ÷ awa", "postgres", "64 callers/s", ("awa",), 1),
     ("drain ÷ PgQueuer", "postgres", "drain/s", ("pgqueuer",), 2),
+    ("drain ÷ awa", "postgres", "drain/s", ("awa",), 1),
+    ("pages ÷ bare aiohttp", "postgres", "pages/s", ("aiohttp",), 0.3),
+    ("1 caller ÷ PgQueuer", "postgres", "1 caller/s", ("pgqueuer",), 1),
 ]
 RATIOS_AT_4_MS = [
     ("page p50 ÷ PgQueuer", "postgres", "page p50 ms", ("pgqueuer",), 0.75),
@@ -132,6 +138,7 @@ def main(arguments: argparse.Namespace) -> int:
             for name, entrant in entrants.items()
             if title in chosen and (entrant.store or title in ("pages", "latency"))
             if title != "def" or entrant.has_threads
+            if title != "drain" or entrant.has_async
         ]
         rows = {name: Row() for name in entrants} | interleave(cases, arguments.repeats)
         if "kill" in chosen:

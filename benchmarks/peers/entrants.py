@@ -5,9 +5,10 @@ recovery from a crash is left at its default. Imports are local because every pe
 """
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
@@ -118,6 +119,54 @@ async def _pgqueuer(url: str, job: Job) -> AsyncIterator[Client]:
 
 
 @asynccontextmanager
+async def _flexiq(path: str, job: Job) -> AsyncIterator[Client]:
+    from flexiq import Queue
+
+    os.environ["FLEXIQ_LOG_LEVEL"] = "ERROR"  # Or it logs two lines for each job.
+    # A poll takes at most `workers` jobs. With `push_dispatch`, a backlog stalls.
+    queue = Queue(path, workers=100, scheduler_poll_interval_ms=1, scheduler_batch_size=100)
+    queue.task(name="work")(job)
+
+    async def work() -> None:
+        with redirect_stdout(None):  # It prints a banner.
+            await queue.arun_worker()
+
+    yield Client(
+        lambda number: queue.aenqueue(task_name="work", args=(number,)),
+        work,
+        lambda numbers: queue.aenqueue_many(task_name="work", args_list=[(n,) for n in numbers]),
+    )
+
+
+@asynccontextmanager
+async def _awa(url: str, job: Job) -> AsyncIterator[Client]:
+    from awa import AsyncClient
+
+    @dataclass
+    class Work:
+        number: int
+
+    async def task(stored: Any) -> None:
+        await job(stored.args.number)
+
+    async def work() -> None:
+        client.task(Work)(task)
+        queue = {"name": "default", "max_workers": 1000, "claim_batch_size": 512}
+        await client.start([queue], poll_interval_ms=10)
+        await asyncio.Event().wait()
+
+    client = AsyncClient(url)
+    await client.migrate()
+    await client.install_queue_storage()  # Its faster engine, which its bulk call needs.
+    yield Client(
+        lambda number: client.insert(Work(number)),
+        work,
+        lambda numbers: client.enqueue_many_copy([Work(number) for number in numbers]),
+    )
+    await client.close()
+
+
+@asynccontextmanager
 async def _aiojobs(nowhere: str, job: Job) -> AsyncIterator[Client]:
     from aiojobs import Scheduler
 
@@ -140,7 +189,11 @@ class Entrant:
 
     @property
     def has_threads(self) -> bool:
-        return self.open in (_asyncjobs, _huey)
+        return self.open in (_asyncjobs, _huey, _flexiq, _taskiq)
+
+    @property
+    def has_async(self) -> bool:
+        return self.open is not _huey
 
 
 SYNCED = "every commit synced"
@@ -149,8 +202,10 @@ ENTRANTS = {
     "asyncjobs-sqlite": Entrant(_asyncjobs, "sqlite", SYNCED),
     "huey": Entrant(_huey, "sqlite", f"{SYNCED}; a running job is not stored", ("huey",)),
     "cairnq": Entrant(_cairnq, "sqlite", SYNCED, ("cairnq",)),
+    "flexiq": Entrant(_flexiq, "sqlite", "synced only at checkpoints", ("flexiq",)),
     "asyncjobs-postgres": Entrant(_asyncjobs, "postgres", SYNCED),
     "pgqueuer": Entrant(_pgqueuer, "postgres", SYNCED, ("pgqueuer",)),
+    "awa": Entrant(_awa, "postgres", SYNCED, ("awa",)),
     "taskiq": Entrant(_taskiq, "redis", "synced once a second", ("taskiq", "taskiq_redis")),
     "aiojobs": Entrant(_aiojobs, None, "stores nothing", ("aiojobs",)),
     "aiohttp": Entrant(None, None, "no jobs at all"),

@@ -76,8 +76,10 @@ def drain(entrant: Any, location: str, scale: float, job: Any = noop) -> Sample:
 
 
 def drain_plain(entrant: Any, location: str, scale: float) -> Sample:
-    """The same drain with a plain `def`, which runs in a thread."""
-    return {"def drain/s": drain(entrant, location, scale, plain_noop)["drain/s"]}
+    """The same drain with a plain `def`, which runs in a thread. Bulk is reported only once."""
+    sample = drain(entrant, location, scale, plain_noop)
+    rate = sample.pop("drain/s")
+    return ({} if entrant.has_async else sample) | {"def drain/s": rate}
 
 
 @contextmanager
