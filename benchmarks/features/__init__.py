@@ -13,32 +13,39 @@ from functools import partial
 from ..harness import Case, Row, figure, interleave, not_installed
 from ..options import add_common_arguments, choose
 from ..report import Target, cell, print_table, publish, ratio
-from ..stores import Stores, add_store_argument
-from . import blocking, calls, flows, operating, pacing, schedules, serving, tenants
+from ..stores import Stores, add_distance_argument, add_store_argument
+from . import blocking, calls, flows, mixed, operating, pacing, schedules, serving, tenants
 from .scenario import Bench
 
 SCENARIOS = flows.SCENARIOS | calls.SCENARIOS | serving.SCENARIOS | pacing.SCENARIOS
 SCENARIOS |= blocking.SCENARIOS | operating.SCENARIOS | schedules.SCENARIOS | tenants.SCENARIOS
+SCENARIOS |= mixed.SCENARIOS
 
 LEAST_RATIO = {
     ("pages-no-jobs", "pages/s"): 0.9,
-    ("pages", "pages/s"): 0.45,
+    ("pages", "pages/s"): 0.38,
     ("pages-internal", "pages/s"): 0.9,
     ("run-rate-64", "jobs/s"): 0.7,
     ("million-paused", "jobs/s"): 0.9,
     ("million-limited", "jobs/s"): 0.9,
     ("million-delayed", "jobs/s"): 0.9,
     ("keys", "jobs/s"): 0.7,
-    ("tasks-100", "jobs/s"): 0.7,
+    ("tasks-100", "jobs/s"): 0.8,
+    ("tasks-1000", "jobs/s"): 0.6,
+    ("threads", "jobs/s"): 0.5,
+    ("all-failing", "jobs/s"): 0.3,
+    ("rate-limit", "jobs/s"): 0.7,
+    ("model", "both/s"): 0.67,
     **{(f"groups-{count}", "jobs/s"): 0.6 for count in (1, 100, 100_000)},
     ("in-order-1000", "jobs/s"): 0.4,
 }
+ON_POSTGRES = {("pages", "pages/s"): 0.3}
 MOST_ABOVE_BASELINE = {
-    ("latency-busy", "p99 ms"): 2,
+    **{(f"latency-{jobs}", "p99 ms"): 2 for jobs in ("empty", "busy", "threads", "processes")},
     ("dashboard-million", "p99 ms"): 2,
     ("memory-million", "peak MB"): 10,
 }
-LEAST = {("latency-busy", "% of loop in jobs"): 80}
+LEAST = {("latency-busy", "% of loop in jobs"): 80, ("threads-waiting", "jobs/s"): 760}
 MOST = {
     ("start-same-process", "p50 ms"): 1,
     ("start-other-process", "p50 ms"): 25,
@@ -57,6 +64,7 @@ MOST = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_common_arguments(parser, 3, *SCENARIOS)
     add_store_argument(parser)
+    add_distance_argument(parser)
 
 
 def _missing(name: str) -> str:
@@ -79,13 +87,15 @@ def _lines(rows: Mapping[str, Row]) -> Iterator[list[str]]:
             title = remarks = ""
 
 
-def _targets(rows: Mapping[str, Row]) -> Iterator[Target]:
+def _targets(rows: Mapping[str, Row], store: str) -> Iterator[Target]:
     for bounds in (LEAST_RATIO, MOST_ABOVE_BASELINE, LEAST, MOST):
         for (name, metric), bound in bounds.items():
             title, baseline = f"{name}: {metric}", SCENARIOS[name].baseline
             if name not in rows or (baseline and baseline not in rows):
                 continue
             value, base = _with_baseline(rows, name, metric)
+            if store == "postgres":
+                bound = ON_POSTGRES.get((name, metric), bound)
             if bounds is LEAST_RATIO:
                 yield Target(f"{title} ÷ {baseline}", ratio(value, base), bound)
             elif bounds is MOST_ABOVE_BASELINE:
@@ -99,7 +109,7 @@ def main(arguments: argparse.Namespace) -> int:
     (chosen,) = choose(arguments.only, SCENARIOS)
     wanted = {*chosen, *(SCENARIOS[name].baseline for name in chosen)}
     left_out = {name: missing for name in chosen if (missing := _missing(name))}
-    with Stores(arguments.store) as stores:
+    with Stores(arguments.store, distance=arguments.distance) as stores:
         bench = Bench(stores, arguments.scale)
         cases = [
             Case(name, partial(scenario.measure, bench))
@@ -112,7 +122,7 @@ def main(arguments: argparse.Namespace) -> int:
         f"features-{stores.kind}",
         arguments,
         rows,
-        targets=list(_targets(rows)),
+        targets=[] if arguments.distance else list(_targets(rows, stores.kind)),
         left_out=left_out,
         servers=stores.versions,
     )

@@ -5,8 +5,9 @@ import logging
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from statistics import harmonic_mean
 from typing import Any
 
 import asyncjobs
@@ -40,6 +41,9 @@ class Flow:
     due_after: float = 0
     behind: str | None = None
     modules: tuple[str, ...] = ()
+    baseline: str = "plain"
+    # The argument is a pydantic model, which the app itself turns into JSON and back.
+    by_hand: bool = False
 
 
 @dataclass
@@ -70,6 +74,10 @@ def _nested(size: int) -> dict[str, Any]:
     return {"customer": "ada", "lines": _lines(size)}
 
 
+def _mapping(size: int) -> dict[str, float]:
+    return {f"p{n:06}": 9.5 for n in range(size // 15)}
+
+
 def _dataclass(size: int) -> Order:
     return Order("ada", [Line(**line) for line in _lines(size)])
 
@@ -86,6 +94,14 @@ def _taking(kind: type) -> Callable[..., Any]:
         tally.mark()
 
     job.__annotations__["argument"] = kind
+    return job
+
+
+def _validating(model: Any) -> Callable[..., Any]:
+    async def job(argument: str) -> None:
+        model.model_validate_json(argument)
+        tally.mark()
+
     return job
 
 
@@ -114,13 +130,22 @@ for label, (size, flat, nested) in SIZES.items():
     FLOWS |= {
         f"args-text-{label}": Flow(flat, argument=partial("x".__mul__, size)),
         f"args-nested-{label}": Flow(nested, argument=partial(_nested, size)),
+        f"args-dict-{label}": Flow(nested, argument=partial(_mapping, size)),
         f"args-dataclass-{label}": Flow(nested, argument=partial(_dataclass, size)),
         f"args-pydantic-{label}": Flow(
             nested, argument=partial(_model, size), modules=("pydantic",)
         ),
         f"result-{label}": Flow(flat, _returning(size)),
     }
+for script, letter in {"cyrillic": "ж", "emoji": "🙂"}.items():
+    text = partial(letter.__mul__, 10_000 // len(letter.encode()))
+    FLOWS[f"args-{script}-10kb"] = replace(
+        FLOWS["args-text-10kb"], argument=text, baseline="args-text-10kb"
+    )
+_NINE_KB = Flow(2000, argument=partial(_model, 13_500), modules=("pydantic",))
 FLOWS |= {
+    "model-by-hand": replace(_NINE_KB, by_hand=True),
+    "model": replace(_NINE_KB, baseline="model-by-hand"),
     "threads": Flow(job=plain_noop),
     "threads-waiting": Flow(1000, plain_wait),
     "processes": Flow(5000, plain_noop, options={"process": True}),
@@ -142,8 +167,9 @@ async def _run(database: str, name: str, count: int, seconds: float) -> Sample:
     flow = FLOWS[name]
     logging.basicConfig(filename=os.devnull)  # Tracebacks are formatted, as they are in real use.
     jobs = asyncjobs.JobQueue(database, middlewares=[count_in_parent] * ("process" in flow.options))
-    argument = flow.argument() if flow.argument else None
-    job = flow.job if argument is None else _taking(type(argument))
+    argument: Any = flow.argument() if flow.argument else None
+    job_for = _validating if flow.by_hand else _taking
+    job = flow.job if argument is None else job_for(type(argument))
     tasks = [jobs.task(name=f"flow_{n}", **flow.options)(job) for n in range(flow.tasks)]
     if flow.behind:
         jobs.task(name="work", rate_limit=(1, 3600) if flow.behind == "limited" else None)(_parked)
@@ -152,6 +178,8 @@ async def _run(database: str, name: str, count: int, seconds: float) -> Sample:
         task = tasks[number % flow.tasks]
         if flow.using:
             task = task.using(**flow.using(number))
+        if flow.by_hand:
+            return task.enqueue(argument.model_dump_json())
         return task.enqueue(number if argument is None else argument)
 
     async with jobs:
@@ -164,7 +192,8 @@ async def _run(database: str, name: str, count: int, seconds: float) -> Sample:
         drain_rate = tally.ran / (time.monotonic() - began)
         if flow.behind == "paused":
             await jobs.reenable("+work")
-    return {"enqueued/s": enqueue_rate, "jobs/s": drain_rate}
+    both = {} if argument is None else {"both/s": harmonic_mean([enqueue_rate, drain_rate]) / 2}
+    return {"enqueued/s": enqueue_rate, "jobs/s": drain_rate, **both}
 
 
 def _measure(name: str, bench: Bench) -> Sample:
@@ -179,6 +208,8 @@ def _measure(name: str, bench: Bench) -> Sample:
 
 
 SCENARIOS = {
-    name: Scenario(partial(_measure, name), None if name == "plain" else "plain", flow.modules)
+    name: Scenario(
+        partial(_measure, name), None if name == "plain" else flow.baseline, flow.modules
+    )
     for name, flow in FLOWS.items()
 } | variants("plain", partial(_measure, "plain"))

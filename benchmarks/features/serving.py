@@ -8,11 +8,13 @@ from ..harness import Sample
 from ..load import Load
 from ..pages import Site, completed_pages, over_backlog
 from ..stores import Backlog
-from ..work import COMPUTE_SECONDS, compute, plain_compute, plain_noop
+from ..work import COMPUTE_SECONDS, compute, noop, plain_compute, plain_noop
 from .scenario import Bench, Scenario, variants
 
 RUN_RATES = (1, 4, 16, 64)
 STEADY_PAGES = 300
+# One size for the scenarios that drain fast, so that it is stored once and copied.
+LONG_BACKLOG = 150_000
 
 
 def _pages(site: Site, bench: Bench, connections: int = 32) -> Sample:
@@ -22,7 +24,7 @@ def _pages(site: Site, bench: Bench, connections: int = 32) -> Sample:
 
 
 def _run_rate(rate: int, bench: Bench) -> Sample:
-    backlog = bench.size(150_000)
+    backlog = bench.size(LONG_BACKLOG)
     with bench.stores.fresh(Backlog(backlog)) as database:
         site = Site({"run_rate": rate, "max_wait": None})
         return over_backlog(site, database, backlog, Load(0.7 * bench.scale))
@@ -75,7 +77,13 @@ SCENARIOS = {
     **{f"run-rate-{rate}": Scenario(partial(_run_rate, rate), "plain") for rate in RUN_RATES},
     "latency-idle": Scenario(partial(_latency, Site(job=compute), 0)),
     "latency-busy": Scenario(partial(_latency, Site(job=compute), 20_000), "latency-idle"),
-    "latency-threads": Scenario(partial(_latency, Site(job=plain_noop), 150_000), "latency-idle"),
+    **{
+        f"latency-{name}": Scenario(partial(_latency, Site(job=job), LONG_BACKLOG), "latency-idle")
+        for name, job in {"empty": noop, "threads": plain_noop}.items()
+    },
+    "latency-threads-computing": Scenario(
+        partial(_latency, Site(job=plain_compute), 20_000), "latency-idle"
+    ),
     "latency-processes": Scenario(
         partial(_latency, Site(job=plain_compute, process=True), 20_000), "latency-idle"
     ),

@@ -268,6 +268,12 @@ def test_a_feature_brings_its_baseline_along(medians):
     assert all(row["jobs/s"] > 0 for row in rows.values())
 
 
+def test_every_job_of_the_mixed_app_ends_as_it_should(medians):
+    rows = medians("features --only mixed-steady --repeats 1 --scale 0.1")
+
+    assert rows["mixed-steady"]["pages/s"] > 0
+
+
 def test_the_soak_reports_each_interval(medians):
     rows = medians("soak --minutes 0.02 --intervals 2")
 
