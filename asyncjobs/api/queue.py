@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, Self, Unpack, overload
 
-from ..admin import statistics, status
+from ..admin import forgetting, statistics, status
 from ..admin.doctor import Finding, diagnose
 from ..core import options, reenable
 from ..core.errors import InvalidValue
@@ -292,6 +292,14 @@ class JobQueue:
     async def enable(self, task: TaskName, *, group: Key | None = None) -> bool:
         """Undo `disable`. Returns whether the task or the group was disabled."""
         return await self._set_disabled(task, group, False)
+
+    async def forget(self, task: TaskName) -> int:
+        """Remove a task that the code no longer has. Returns how many ended jobs went with it.
+
+        Raises `InvalidValue` while a live runner defines it, or while it has an unfinished job.
+        """
+        session = await self.engine.opened()
+        return await forgetting.forget(session, await selection.stored_task(session.catalog, task))
 
     async def reenable(
         self, actions: str | Iterable[str] | None = None, *, dry_run: bool = False

@@ -67,7 +67,11 @@ async def defined_task(catalog: Catalog, task: TaskName) -> str:
 async def any_definition(catalog: Catalog, task: TaskName) -> Definition:
     """What enqueues a task: this program's definition, or else one from the stored options."""
     task_id = await stored_task(catalog, task)
-    return catalog.definitions.get(task_id) or stored_definition((await catalog.load())[task_id])
+    if task_id in catalog.definitions:
+        return catalog.definitions[task_id]
+    stored = await catalog.load()
+    # Looked up again, since it may have been forgotten.
+    return stored_definition(stored[await stored_task(catalog, task)])
 
 
 async def job_filter(

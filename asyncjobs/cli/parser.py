@@ -261,6 +261,26 @@ def _changing(commands: _Commands) -> None:
     reenable.add_argument("actions", metavar="ACTIONS", nargs="*", default=[], help=help)
     reenable.flag("--dry-run", "only say what would change")
 
+    forget = commands.add(
+        "forget",
+        "remove a task that the code no longer has, with its schedules and ended jobs",
+        "--db jobs.db send_fax",
+    )
+    forget.add_argument("task", metavar="TASK", help="a handle or an id")
+
+    copy = commands.add(
+        "copy",
+        "move a stopped queue, whole, to another database",
+        "--from jobs.db --to postgresql://mysite@localhost/mysite",
+        app=argparse.SUPPRESS,
+        db=argparse.SUPPRESS,
+    )
+    for name, dest, help in (
+        ("--from", "source", "the SQLite file or postgresql:// URL of the queue"),
+        ("--to", "target", "a file or URL that holds no jobs"),
+    ):
+        copy.add_argument(name, dest=dest, metavar="DATABASE", required=True, help=help)
+
     commands.add(
         "migrate",
         "create the queue's tables, or bring them up to this version's format",

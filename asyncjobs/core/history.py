@@ -63,6 +63,11 @@ def events(job: JobRow) -> list[Event]:
 
 def last_error(job: JobRow) -> str | None:
     """Why the job last went wrong, unless it has succeeded since."""
-    if job.state == DONE:
+    return error_in(job.history, job.state)
+
+
+def error_in(stored: str | None, state: int) -> str | None:
+    """`last_error`, from a job's stored history and its state."""
+    if state == DONE or stored is None:
         return None
-    return next((event.error for event in reversed(events(job)) if event.error), None)
+    return next((error for *_, error, _ in reversed(json.loads(stored)) if error), None)

@@ -224,6 +224,8 @@ class RunnerReport:
     # Why the internal connection is down.
     outage: str | None = None
     tasks: list[int] = field(default_factory=list)
+    # Those that its program defines and it does not take, such as manual ones.
+    other_tasks: list[int] = field(default_factory=list)
     concurrency: int = 0
     threads: int = 0
     # Pages that earned credit and jobs that the process enqueued, in about the last minute.

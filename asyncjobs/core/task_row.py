@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 # Begins a unique key that was made from secret arguments.
 SECRET_KEY_PREFIX = "hmac:"
+# The `options` of a task that was forgotten. Its row stays, so that its id goes to no other task:
+# signed URLs hold ids, and so may a process that was opened before.
+FORGOTTEN = '"forgotten"'
 
 
 class FailureHandler(NamedTuple):

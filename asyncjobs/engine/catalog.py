@@ -64,6 +64,11 @@ class Catalog:
     async def load(self) -> dict[int, TaskRow]:
         """Every stored task, also those that other programs define."""
         stored = await self._store.read(tasks.load)
+        if not stored.keys() >= {task for task, *_ in self.all_ids.values()}:
+            # An operator forgot a task that this program still defines.
+            async with self._registering:
+                await self._register(list(self.defined.values()), self._run_here)
+            stored = await self._store.read(tasks.load)
         self._learn(stored)
         return stored
 
@@ -71,9 +76,9 @@ class Catalog:
         """The id of a stored task, from its handle, alias or id as typed. Raises `TaskNotFound`."""
         if name in self.ids:
             return self.ids[name]
-        await self.load()
+        stored = await self.load()
         try:
-            return find_task(name, self.handles)
+            return find_task(name, {task: self.handles[task] for task in stored})
         except TaskNotFound:
             for alias, task in self._by_alias.items():
                 if alias.casefold() == str(name).strip().casefold():
@@ -136,6 +141,9 @@ class Catalog:
         return self._rows[definition.handle]
 
     def _learn(self, stored: dict[int, TaskRow]) -> None:
+        # A forgotten task loses its names, but snapshots of its jobs still need its handle.
+        self.ids = {name: task for name, task in self.ids.items() if task in stored}
+        self._by_alias = {name: task for name, task in self._by_alias.items() if task in stored}
         for task in stored.values():
             self.ids[task.handle] = task.id
             self.handles[task.id] = task.handle

@@ -5,9 +5,11 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import Context
 
+from ..core.errors import StoreError
 from ..runtime.listeners import Listeners
 from ..store import Database, new_store
 from ..store.location import as_text
+from ..store.operations.copying import UNFINISHED_COPY
 from .catalog import Catalog
 from .definition import Definition
 from .enqueuer import Enqueuer
@@ -65,6 +67,11 @@ class Session:
                 opening = self.store.open(create=self._create)
                 self._opening = asyncio.create_task(opening, context=Context())
             await asyncio.shield(self._opening)
+            if self.store.secret.startswith(UNFINISHED_COPY):
+                raise StoreError(
+                    f"{self.store.name} holds an unfinished copy of a queue: wait for "
+                    "`asyncjobs copy` to end, or if it was interrupted, run it again"
+                )
             self._is_open = True
         if not self.catalog.is_complete:
             await self.catalog.register()

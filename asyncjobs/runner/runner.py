@@ -221,6 +221,7 @@ class Runner:
         return replace(
             self._describe_host(),
             tasks=list(self.demands.tasks),
+            other_tasks=sorted(self._session.catalog.definitions.keys() - self.demands.tasks),
             concurrency=settings.concurrency,
             threads=settings.threads,
             enqueued=self._session.enqueuer.count,

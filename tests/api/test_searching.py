@@ -210,9 +210,9 @@ async def test_a_job_that_stops_matching_before_it_is_locked_is_spared(
 
     async def then_changed(store, wanted):
         async for found in searching.scan(store, wanted):
-            assert [job.id for job in found] == [spared.id, changed.id]
+            assert [job for job, _, _ in found] == [spared.id, changed.id]
             await later.enqueue(order=2)
-            yield [job.id for job in found]
+            yield [spared.id, changed.id]
 
     monkeypatch.setattr(bulk, "matching_ids", then_changed)
     assert await getattr(jobs, change)(state="delayed", where={"order": 1}) == 1

@@ -47,7 +47,8 @@ async def cancel(store: Store, wanted: JobFilter) -> int:
 
     chunker, changed = Chunker(store), 0
     async for ids in matching_ids(store, wanted):
-        changed += sum(await chunker.each(ids, step))
+        # Checking a search again reads large arguments, which then count as they do for a delete.
+        changed += sum(await chunker.each(ids, step, deletes=wanted.content is not None))
         await children.finish_cancelling(store, since=ids[0])
     return changed
 
@@ -131,7 +132,7 @@ class Pruner:
 async def matching_ids(store: Store, wanted: JobFilter) -> AsyncIterator[Sequence[int]]:
     """The ids of the wanted jobs in chunks, each read when it is asked for."""
     async for found in searching.scan(store, wanted):
-        yield [job.id for job in found]
+        yield [job for job, _, _ in found]
 
 
 def _purgeable(tx: Transaction, wanted: JobFilter) -> tuple[str, dict[str, Any]]:

@@ -27,7 +27,7 @@ class Clues:
     """`sql` speaks of the table `job`, and takes `parameters`."""
 
     def __init__(self, content: Content | None) -> None:
-        self.parameters: dict[str, str] = {}
+        self.parameters: dict[str, Any] = {}
         self.sql = "true" if content is None else " AND ".join(self._terms(content))
 
     def _terms(self, content: Content) -> Iterator[str]:
@@ -68,7 +68,7 @@ class Clues:
             for letter in sorted(typed.union(_IRREGULAR))
             if len(letter) == 1
             and letter not in _cases(plain := folded(letter))
-            and not set(plain).isdisjoint(wanted)
+            and (plain in wanted or wanted[0] in plain or wanted[-1] in plain)
         ]
         has_case = any(each.isascii() and each.isalpha() for form in forms for each in form)
 

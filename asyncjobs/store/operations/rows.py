@@ -79,9 +79,13 @@ def with_arguments(jobs: list[JobRow]) -> Operation[list[JobRow]]:
     ids = [job.id for job in jobs if not job.arguments]
     if not ids:
         return jobs
-    sql = "SELECT job, arguments FROM asyncjobs_arguments WHERE job IN :ids"
-    large = dict((yield Query(sql, ids=ids, bulky=True)))
+    large = yield from large_arguments(ids)
     return [job._replace(arguments=large[job.id]) if job.id in large else job for job in jobs]
+
+
+def large_arguments(ids: list[int]) -> Operation[dict[int, str]]:
+    sql = "SELECT job, arguments FROM asyncjobs_arguments WHERE job IN :ids"
+    return dict((yield Query(sql, ids=ids, bulky=True)))
 
 
 def insert(jobs: Sequence[JobRow], *, is_all: bool = False) -> Operation[list[JobRow]]:

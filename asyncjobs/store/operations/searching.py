@@ -9,9 +9,8 @@ from dataclasses import replace
 from time import monotonic
 from typing import NamedTuple
 
-from ...core import transitions
-from ...core.content import matches
-from ...core.model import STATES, Content, JobFilter, JobRow
+from ...core.content import Matcher, Texts
+from ...core.model import DELAYED, QUEUED, STATES, Content, JobFilter, JobRow
 from ..base import Store
 from ..sql import CHUNK, Operation, Query, Transaction, chunks
 from . import inspection, rows, tasks, viewing
@@ -25,19 +24,11 @@ _LARGE = 100
 # Candidates are checked in Python, which holds the GIL, so only this many at a time.
 _MOST_CANDIDATES = 500
 _MOST_LARGE_CANDIDATES = 8
-_CHECKED = (
-    *("id", "task", "state", "run_at", "arguments", "metadata", "history"),
-    *("unique_key", "idempotency_key", "group_key"),
-)
-_PLACED = _CHECKED[:4]
+_PLACE = f"id, task, CASE WHEN state = {DELAYED} AND run_at <= :now THEN {QUEUED} ELSE state END"
+_TEXTS = ", ".join(Texts._fields[3:])
 
-
-class Found(NamedTuple):
-    """A wanted job, with its state as users see it."""
-
-    id: int
-    task: int
-    state: int
+# A wanted job's id, its task, and its state as an index of `STATES`.
+Found = Sequence[int]
 
 
 class _Stretch(NamedTuple):
@@ -63,7 +54,7 @@ async def find(
     jobs: list[JobRow] = []
     async for found in scan(store, wanted, after, newest_first, limit):
         # Another read gives the whole jobs, unless they have left their state meanwhile.
-        chosen = replace(wanted, ids=tuple(job.id for job in found), content=None)
+        chosen = replace(wanted, ids=tuple(job for job, _, _ in found), content=None)
         room = limit - len(jobs)
         jobs += await store.read(inspection.find, chosen, room, None, newest_first, brief)
         if len(jobs) == limit:
@@ -120,7 +111,11 @@ def lock(tx: Transaction, wanted: JobFilter, ids: Sequence[int]) -> Operation[li
     """Lock those of these jobs that are still wanted."""
     where, parameters = inspection.matching(tx, replace(wanted, ids=tuple(ids), content=None))
     jobs = yield from rows.select(f"{where} ORDER BY id FOR UPDATE", **parameters)
-    return (yield from _with_content(tx, jobs, wanted.content))
+    if wanted.content is None:
+        return jobs
+    texts = [Texts._make(getattr(job, name) for name in Texts._fields) for job in jobs]
+    still = {job.id for job in (yield from _with_content(tx, texts, wanted.content))}
+    return [job for job in jobs if job.id in still]
 
 
 def _needs_scan(wanted: JobFilter) -> bool:
@@ -161,40 +156,37 @@ def _next_stretch(
         )
     if edge is not None:
         where += f" AND id {within} :edge"
-    needed = _PLACED if wanted.content is None else _CHECKED
-    candidates = yield from rows.select(
-        f"{where} AND {clues.sql} ORDER BY id {order} LIMIT :most",
-        ", ".join(name if name in needed else "NULL" for name in rows.COLUMN_NAMES),
+    columns = _PLACE if wanted.content is None else f"{_PLACE}, {_TEXTS}"
+    found = yield Query(
+        f"SELECT {columns} FROM asyncjobs_jobs AS job WHERE {where} AND {clues.sql} "
+        f"ORDER BY id {order} LIMIT :most",
         start=start,
         edge=edge,
         most=at_once,
         **parameters,
         **clues.parameters,
     )
-    if len(candidates) == at_once:
-        edge = candidates[-1].id
-    found = [
-        Found(job.id, job.task, transitions.state_at(job, tx.now))
-        for job in (yield from _with_content(tx, candidates, wanted.content))
-    ]
+    if len(found) == at_once:
+        edge = found[-1][0]
+    if wanted.content is not None:
+        jobs = yield from _with_content(tx, [Texts._make(each) for each in found], wanted.content)
+        found = [job[:3] for job in jobs]
     return _Stretch(found, edge, monotonic() - began)
 
 
-def _with_content(
-    tx: Transaction, jobs: list[JobRow], content: Content | None
-) -> Operation[list[JobRow]]:
-    if content is None or not jobs:
+def _with_content(tx: Transaction, jobs: list[Texts], content: Content) -> Operation[list[Texts]]:
+    if not jobs:
         return jobs
     # Read here, since another program may have called an argument secret a moment ago.
     secrets = {task.id: task.secret_names for task in (yield from tasks.load(tx)).values()}
-
-    def having(these: Sequence[JobRow]) -> set[int]:
-        return {
-            job.id for job in these if matches(job, content, secrets.get(job.task, frozenset()))
-        }
-
-    found = having([job for job in jobs if job.arguments or not content.reads_arguments])
-    large = [job for job in jobs if content.reads_arguments and not job.arguments]
+    matches = Matcher(content, secrets).matches
+    large = [job for job in jobs if not job.arguments] if content.reads_arguments else []
+    among_large: set[int] = set()
     for few in chunks(large, _MOST_LARGE_CANDIDATES):
-        found |= having((yield from rows.with_arguments(list(few))))
-    return [job for job in jobs if job.id in found]
+        texts = yield from rows.large_arguments([job.id for job in few])
+        among_large.update(job.id for job in few if matches(job._replace(arguments=texts[job.id])))
+    return [
+        job
+        for job in jobs
+        if (matches(job) if job.arguments or not large else job.id in among_large)
+    ]

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
 
-from ...core.model import DEFAULT_TIMEOUT, SECOND
+from ...core.model import DEFAULT_TIMEOUT, QUEUED, RUNNING, SECOND
 from ...core.reenable import Actions
 from ...core.schedule import Schedule, restarted
-from ...core.task_row import TaskRow, stored_names
+from ...core.task_row import FORGOTTEN, TaskRow, stored_names
+from ..schema.tables import BEHIND_GROUP, BEHIND_KEY, DELAYED_BY_PRIORITY
 from ..sql import Change, Operation, Query, Rows, Transaction
 from . import limits, schedules
 
@@ -19,6 +20,17 @@ INSERT INTO asyncjobs_tasks ({_COLUMNS}) SELECT {_COLUMNS} FROM :tasks AS task W
 ON CONFLICT (id) DO UPDATE
 SET {", ".join(f"{name} = excluded.{name}" for name in _CHANGEABLE)}
 """
+# Each condition is that of an index that begins with the task.
+_LIVE = (f"state = {QUEUED}", DELAYED_BY_PRIORITY, f"state = {RUNNING}", BEHIND_KEY, BEHIND_GROUP)
+_HAS_JOBS = " OR ".join(
+    [
+        *(
+            f"(SELECT 1 FROM asyncjobs_jobs WHERE task = known.id AND {which} LIMIT 1) IS NOT NULL"
+            for which in _LIVE
+        ),
+        "(SELECT sum(stored) FROM asyncjobs_tallies WHERE task = known.id) > 0",
+    ]
+)
 
 # What a task's options are stored as when it is given none.
 _NO_OPTIONS = TaskRow(0, "", timeout=DEFAULT_TIMEOUT * SECOND)
@@ -54,9 +66,21 @@ class Registered(NamedTuple):
     ids: dict[str, list[int]]
 
 
-def load(tx: Transaction) -> Operation[dict[int, TaskRow]]:
-    found = yield Query(f"SELECT {_COLUMNS} FROM asyncjobs_tasks ORDER BY id")
-    return {task.id: task for task in map(TaskRow._make, found)}
+def load(tx: Transaction, *, with_forgotten: bool = False) -> Operation[dict[int, TaskRow]]:
+    """Every task. One that was forgotten counts only while it has a job again."""
+    shown = "true" if with_forgotten else f"coalesce(options, '') <> '{FORGOTTEN}' OR {_HAS_JOBS}"
+    found = yield Query(
+        f"SELECT {_COLUMNS} FROM asyncjobs_tasks AS known WHERE {shown} ORDER BY id"
+    )
+    return {
+        task.id: task._replace(options=None) if task.options == FORGOTTEN else task
+        for task in map(TaskRow._make, found)
+    }
+
+
+def has_jobs(task: int) -> Operation[bool]:
+    sql = f"SELECT id FROM asyncjobs_tasks AS known WHERE id = :task AND ({_HAS_JOBS})"
+    return bool((yield Query(sql, task=task)))
 
 
 def save(tasks: Sequence[TaskRow]) -> Operation[None]:
@@ -98,14 +122,14 @@ def register(
 ) -> Operation[Registered]:
     """Store this process's definitions."""
     yield from tx.lock_queue()
-    stored = yield from load(tx)
+    stored = yield from load(tx, with_forgotten=True)
     registered = as_registered(stored, defined, actions, tx.now)
     yield from save([task for task in registered.tasks.values() if task != stored.get(task.id)])
     yield from limits.remember_rates()
     for task, *superseded in registered.ids.values():
         for other in superseded:
             yield from schedules.move(other, task)
-    return registered
+    return registered._replace(tasks=(yield from load(tx)))
 
 
 def set_disabled(tx: Transaction, tasks: Sequence[int], disabled: bool) -> Operation[int]:

@@ -32,6 +32,10 @@ _INDEXES_OF_FORMAT_1 = {
 }
 
 
+class NoQueue(StoreError):
+    """There is no queue where one was expected, though one could be created."""
+
+
 def stored_format(tx: Transaction, flavour: Flavour, name: str) -> Operation[int | None]:
     """The format of the database `name`, or `None` if it holds no queue. Refuses a newer one."""
     if not (yield Query(flavour.exists)):
@@ -48,7 +52,7 @@ def stored_format(tx: Transaction, flavour: Flavour, name: str) -> Operation[int
 def require_current(found: int | None, name: str) -> None:
     """For those who may not change the tables: refuse any but the current ones."""
     if found is None:
-        raise StoreError(
+        raise NoQueue(
             f"{name} holds no asyncjobs queue. Check the name, or start the app once to create it."
         )
     if found < FORMAT:

@@ -243,7 +243,7 @@ class SqliteStore(Store):
         if not os.path.isdir(path.parent):
             raise StoreError(f"the folder {path.parent} does not exist: create it first")
         if not create and not os.path.exists(path):
-            raise StoreError(
+            raise migrations.NoQueue(
                 f"{path} does not exist. Check the name, or start the app to create it."
             )
 

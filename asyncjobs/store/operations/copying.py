@@ -1,0 +1,152 @@
+"""Reading and writing any table a page at a time, for moving a whole queue to another store."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..schema.tables import INDEXES, TABLES
+from ..sql import Change, Operation, Query, Rows, Transaction
+
+# Begins what stands in place of the secret, until a copy is whole.
+UNFINISHED_COPY = "unfinished copy "
+_FORMAT = "asyncjobs_format"
+_KEY_DECLARATIONS = ("PRIMARY KEY", "{key}", "{job_id}")
+MOST_ROWS = 5000
+# A row that is larger by itself is a page of its own.
+_MOST_BYTES = 4 * 2**20
+# Rows that are this large on average are written in the way that suits large texts.
+_BULKY = 4000
+
+Row = Sequence[Any]
+
+
+class Table(NamedTuple):
+    """A table's columns, and those of them that order its rows and tell them apart."""
+
+    name: str
+    columns: tuple[str, ...]
+    key: tuple[str, ...]
+
+    def of_type(self, kind: str) -> list[str]:
+        declared = TABLES[self.name].columns
+        return [column for column in self.columns if declared[column].startswith(kind)]
+
+
+def _key(name: str) -> tuple[str, ...]:
+    table = TABLES[name]
+    keys = [
+        table.primary_key,
+        *(
+            column
+            for column, declaration in table.columns.items()
+            if any(each in declaration for each in _KEY_DECLARATIONS)
+        ),
+        *(index.columns for index in INDEXES.values() if index.table == name),
+    ]
+    return tuple(next(filter(None, keys)).split(", "))
+
+
+# All but the one row that `Identity` stands for.
+COPIED = [
+    Table(name, tuple(TABLES[name].columns), _key(name)) for name in TABLES if name != _FORMAT
+]
+
+
+class Identity(NamedTuple):
+    """What makes a queue the same one, beyond the rows of `COPIED`."""
+
+    secret: str
+    first_version: int
+    next_id: int
+
+
+class _NextId(NamedTuple):
+    """A store's SQL for the id that its next job will get."""
+
+    query: str
+    changes: tuple[str, ...]
+
+
+_NEXT_ID = {
+    False: _NextId(
+        "SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence WHERE name = 'asyncjobs_jobs'",
+        (
+            "DELETE FROM sqlite_sequence WHERE name = 'asyncjobs_jobs'",
+            "INSERT INTO sqlite_sequence VALUES ('asyncjobs_jobs', :id - 1)",
+        ),
+    ),
+    True: _NextId(
+        "SELECT last_value + is_called::int FROM asyncjobs_jobs_id_seq",
+        ("SELECT setval('asyncjobs_jobs_id_seq', :id, false)",),
+    ),
+}
+
+
+def identity(tx: Transaction, is_postgres: bool) -> Operation[Identity]:
+    [found] = yield Query(
+        f"SELECT secret, first_version, ({_NEXT_ID[is_postgres].query}) FROM {_FORMAT}"
+    )
+    return Identity(*found)
+
+
+def set_identity(tx: Transaction, is_postgres: bool, given: Identity) -> Operation[None]:
+    yield Change(
+        f"UPDATE {_FORMAT} SET secret = :secret, first_version = :first",
+        secret=given.secret,
+        first=given.first_version,
+    )
+    for sql in _NEXT_ID[is_postgres].changes:
+        yield Change(sql, id=given.next_id)
+
+
+def lock_secret(tx: Transaction) -> Operation[str]:
+    [[secret]] = yield Query(f"SELECT secret FROM {_FORMAT} FOR UPDATE")
+    return str(secret)
+
+
+class Page(NamedTuple):
+    """Rows in the order of their keys, and the length of all their texts."""
+
+    rows: list[Row]
+    size: int
+
+
+def page(tx: Transaction, table: Table, after: Row | None, most: int) -> Operation[Page]:
+    """Up to `most` rows that follow the row `after`, or fewer if they are large."""
+    key = ", ".join(table.key)
+    start = {} if after is None else {each: after[table.columns.index(each)] for each in table.key}
+    where = f"({key}) > ({', '.join(f':{each}' for each in start)})" if start else "true"
+    rest = f"FROM {table.name} WHERE {where} ORDER BY {key} LIMIT :most"
+    lengths = " + ".join(["0", *(f"coalesce(length({each}), 0)" for each in table.of_type("TEXT"))])
+    while True:
+        [[size]] = yield Query(
+            f"SELECT coalesce(sum(size), 0) FROM (SELECT {lengths} AS size {rest}) AS measured",
+            most=most,
+            **start,
+        )
+        if size <= _MOST_BYTES or most == 1:
+            break
+        most = max(1, most * _MOST_BYTES // size)
+    sql = f"SELECT {', '.join(table.columns)} {rest}"
+    return Page((yield Query(sql, bulky=True, most=most, **start)), size)
+
+
+def insert(tx: Transaction, table: Table, found: Page) -> Operation[None]:
+    names = ", ".join(table.columns)
+    by_column = dict(zip(table.columns, zip(*found.rows, strict=True), strict=True))
+    yield Change(
+        f"INSERT INTO {table.name} ({names}) SELECT {names} FROM :copied AS copied",
+        bulky=found.size > _BULKY * len(found.rows),
+        copied=Rows(**by_column),
+    )
+
+
+def delete_through(tx: Transaction, table: Table, last: Row) -> Operation[None]:
+    """Delete the rows up to and including this one."""
+    end = {each: last[table.columns.index(each)] for each in table.key}
+    bound = ", ".join(f":{each}" for each in end)
+    yield Change(f"DELETE FROM {table.name} WHERE ({', '.join(table.key)}) <= ({bound})", **end)
+
+
+def count(tx: Transaction, table: str) -> Operation[int]:
+    [[found]] = yield Query(f"SELECT count(*) FROM {table}")
+    return int(found)
