@@ -1,6 +1,5 @@
 """From what a job raised to its outcome, and to a line in the log."""
 
-import traceback
 from types import TracebackType
 
 from ..core import options, transitions
@@ -11,6 +10,7 @@ from ..engine import secret_arguments
 from ..engine.definition import Definition, default_backoff
 from ..runtime.log import about, logger
 from ..workflow.step_errors import StartOver, leaves
+from . import tracebacks
 
 
 class ScrubbedError(Exception):
@@ -23,11 +23,10 @@ _PLUMBING = ("asyncjobs.runner.", "asyncjobs.runtime.", "asyncjobs.api.child", "
 def failure(definition: Definition, row: JobRow, error: BaseException, ending: Ending) -> Outcome:
     """The outcome of an attempt that went wrong, with the wait before the next."""
     error = from_users_code(error)
-    details = traceback.TracebackException.from_exception(error, compact=True)
-    summary = str(details)
+    summary, trace = tracebacks.described(error)
     if not isinstance(error, Fail) or not summary:
         summary = f"{type(error).__name__}: {summary}".removesuffix(": ")
-    trace, logged = "".join(details.format()), error
+    logged = error
     if secret := definition.signature.secret:
         summary, trace = secret_arguments.scrubbed((summary, trace), row.arguments, secret)
         logged = ScrubbedError(f"{summary}\n{trace.rstrip()}")

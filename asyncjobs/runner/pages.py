@@ -32,6 +32,7 @@ class Pages:
         self._demands = demands
         self._pacer = executor.pacer
         self._catch_up = executor.catch_up
+        self.prefetch = executor.prefetch
         self._trigger = trigger
         self._can_wait = can_wait
 

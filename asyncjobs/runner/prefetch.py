@@ -1,5 +1,6 @@
 """Claiming short jobs a moment before their slots are free, so that they wait for no commit."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from time import monotonic
@@ -13,6 +14,11 @@ LONGEST_WAIT = 0.1
 _MOST_PER_SLOT = 12
 # So many commits' worth of jobs, which makes a commit's own cost a small part of the whole.
 _COMMITS = 4
+# Beside pages, it claims ahead only for so many jobs a second. A larger claim keeps the GIL from
+# pages for milliseconds, and its objects live long enough to bring on full garbage collections.
+_PACE_BESIDE_PAGES = 20_000
+# In seconds: for how long after a page it expects another.
+_PAGES_EXPECTED_FOR = 60.0
 
 
 def horizon(commit_time: float) -> float:
@@ -24,7 +30,9 @@ class Prefetch:
     """Claimed jobs that wait for a slot, oldest first."""
 
     def __init__(self, slots: int, hand_back: Callable[[list[JobRow]], None]) -> None:
-        self._most = slots * _MOST_PER_SLOT
+        self._slots = slots
+        # When the app last began a page.
+        self.page_seen_at = -math.inf
         self._hand_back = hand_back
         self._alarm = Alarm(self._check)
         # Each job with the time after which it must not start.
@@ -42,7 +50,10 @@ class Prefetch:
             return 0
         pace = len(ended) / (monotonic() - min([attempt.created for attempt in ended]) + 1e-6)
         wanted = int(pace * horizon(commit_time))
-        return max(min(wanted, self._most) - len(self._jobs), 0)
+        most = self._slots * _MOST_PER_SLOT
+        if monotonic() < self.page_seen_at + _PAGES_EXPECTED_FOR:
+            most = min(most, int(_PACE_BESIDE_PAGES * commit_time) - self._slots)
+        return max(min(wanted, most) - len(self._jobs), 0)
 
     def add(self, rows: Sequence[JobRow]) -> None:
         stale_at = monotonic() + LONGEST_WAIT

@@ -64,11 +64,14 @@ class Modes:
 
         `is_streaming` tells whether the response has begun to go out.
         """
+        now = monotonic()
+        if self._runner is not None:
+            self._runner.prefetch.page_seen_at = now
         if self.counts_pages:
             if self._settings.mode == "sync" or (self._connection and self._connection.outage):
                 return True
             written.add_done_callback(self._page_written, context=self._context)
-        current_page.set((ref(written), monotonic(), is_streaming))
+        current_page.set((ref(written), now, is_streaming))
         return False
 
     async def before_sending(self) -> bool:
