@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Mapping
+from operator import attrgetter
 from typing import Any
 
 from ..core.errors import InvalidType, InvalidValue, JobFailed
@@ -25,13 +26,10 @@ def stepping_through(
 
     async def run_steps() -> None:
         job, session = current_job(), await engine.opened()
-        passed: list[str] = []
-        failed: list[str] = []
-        if job.checkpoint:
-            passed, failed = await job.step("(format 1)", _begun_in_format_1, job, steps)
         await job.workflow.run.make_ready()
+        passed, failed = await _taken_over(job, steps)
         stored, recorded = await session.catalog.load(), job.workflow.run.journal.steps
-        for name, task in steps.items():
+        for position, (name, task) in enumerate(steps.items(), 1):
             names = [each + name.removeprefix(task.handle) for each in _handles(task)]
             if any(each in passed for each in names):
                 continue
@@ -43,6 +41,9 @@ def stepping_through(
             if is_disabled if step is None else step.kind == Kind.STEP:
                 await job.step(step_name, _skip)
                 continue
+            if step is None:
+                # During a deploy, the next run may be in a process that knows only this.
+                await job.save_checkpoint((position, task.handle, failed))
             try:
                 deadline = _deadline(task.definition)
                 await children.run_one(job.workflow, session, step_name, task.call(), deadline)
@@ -56,6 +57,19 @@ def stepping_through(
 
 async def _skip() -> str:
     return "skipped, since it was disabled"
+
+
+async def _taken_over(
+    job: RunningJob, steps: Mapping[str, Task[[], Any]]
+) -> tuple[list[str], list[str]]:
+    """The steps that were passed, and that had failed, when the previous release last ran this."""
+    # Its checkpoint is a list, and ours a tuple.
+    if isinstance(job.checkpoint, list):
+        names = [f"(format 1) {job.checkpoint[0]}"]
+    else:
+        recorded = sorted(job.workflow.run.journal.steps.values(), key=attrgetter("started_at"))
+        names = [step.label for step in recorded if step.label.startswith("(format 1)")]
+    return await job.step(names[-1], _begun_in_format_1, job, steps) if names else ([], [])
 
 
 async def _begun_in_format_1(

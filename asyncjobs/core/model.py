@@ -49,6 +49,9 @@ ITS_KEY: Final = 5
 # These two say in which line a `BLOCKED` job stands.
 ITS_TURN_IN_KEY: Final = 6
 ITS_TURN_IN_GROUP: Final = 7
+# Like `ITS_CHILDREN`, but its `run_at` is no deadline for them.
+ITS_CHILDREN_OR_TIME: Final = 8
+FOR_CHILDREN: Final = (ITS_CHILDREN, ITS_CHILDREN_OR_TIME)
 
 # The `run_at` of a job that waits with no timeout: the start of the year 9999.
 NEVER: Final = 253_370_764_800 * SECOND
@@ -148,7 +151,7 @@ class JobRow(NamedTuple):
     crashes: str | None = None
     # What it waits for while it sleeps: see `waits.py`.
     waits_for: str | None = None
-    # 1 while it keeps its key between two runs.
+    # 1 from the claim of a keyed job, for as long as it keeps its key.
     holds_key: int | None = None
     progress_message: str | None = None
     idempotency_key: str | None = None

@@ -19,6 +19,7 @@ from .model import (
     IN_ORDER,
     ITS_CANCELLATION,
     ITS_CHILDREN,
+    ITS_CHILDREN_OR_TIME,
     ITS_RESTART,
     LARGEST_ID,
     NEVER,
@@ -227,9 +228,9 @@ def retried(job: JobRow, now: int, first_own_child: int | None = None) -> JobRow
     return _asleep(fresh, _FOR_ITS_BATCH._replace(until=now + DEFAULT_DEADLINE, children=[given]))
 
 
-def begun(job: JobRow, *, has_run: bool) -> JobRow:
-    """A keyed job that returns to the queue with work done, which no twin may take over."""
-    return job._replace(children=job.children or 0, holds_key=1 if has_run else job.holds_key)
+def returned(job: JobRow, has_begun: bool) -> JobRow:
+    """A keyed job back in the queue. With work done, it keeps its key and no twin takes over."""
+    return job._replace(children=job.children or 0) if has_begun else job._replace(holds_key=None)
 
 
 def is_in_order(job: JobRow) -> bool:
@@ -329,10 +330,13 @@ def _start(new: NewJob, now: int) -> int:
 
 
 def _asleep(job: JobRow, waits: Waits) -> JobRow:
+    # The previous release cancels the children of any job that comes due with `ITS_CHILDREN`.
+    has_timer = waits.until is not None and waits.when_due == WhenDue.WAKE
+    awaits = ITS_CHILDREN_OR_TIME if has_timer else ITS_CHILDREN
     return job._replace(
         state=DELAYED,
         run_at=NEVER if waits.until is None else waits.until,
-        awaits=ITS_CHILDREN if waits.children else NOTHING,
+        awaits=awaits if waits.children else NOTHING,
         waits_for=waits.as_text(),
     )
 

@@ -46,7 +46,7 @@ class Deploy(ExitStack):
         super().__init__()
         self._database = database
         self._ledger = folder / "ledger"
-        self._code = {"old": _unpack_previous_release(folder), "new": _CHECKOUT}
+        self._code = {"old": unpack_previous_release(folder), "new": _CHECKOUT}
 
     def run(self, jobs: int, seconds: float) -> list[Record]:
         """Returns the ledger. Raises RuntimeError if a process fails."""
@@ -93,7 +93,7 @@ class Deploy(ExitStack):
             time.sleep(0.2)
 
 
-def _unpack_previous_release(folder: Path) -> Path:
+def unpack_previous_release(folder: Path) -> Path:
     archive = subprocess.run(
         ["git", "archive", PREVIOUS_RELEASE, "asyncjobs"], cwd=_CHECKOUT, capture_output=True
     )

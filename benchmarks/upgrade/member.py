@@ -11,6 +11,7 @@ import sys
 import time
 import zlib
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ import asyncjobs
 
 jobs = asyncjobs.JobQueue()
 _PAUSE = 0.005
+_IS_NEW = os.environ["RELEASE"] == "new"
 
 
 def note(event: str, **facts: object) -> None:
@@ -33,12 +35,31 @@ def _checksum(text: str) -> int:
 @jobs.task
 async def work(text: str) -> None:
     job = asyncjobs.current_job()
+    if text.startswith("begun") and not job.checkpoint:
+        await job.save_checkpoint(True)
+        raise asyncjobs.Snooze(0.05)
     # A parent that runs too early is given the wrong checksum.
     early = text.startswith("batch") and {each.state for each in await job.children()} != {"done"}
     note("ran", job=job.id, checksum=None if early else _checksum(text))
 
 
 limited = jobs.task(name="limited", rate_limit=(50, 0.1))(work.__wrapped__)
+_IN_GROUPS: dict[str, Any] = {
+    "group_by": lambda text: _checksum(text) % 50,
+    "group_concurrency": 2,
+    "in_order_by": lambda text: _checksum(text) % 100,
+}
+grouped = jobs.task(name="grouped", **(_IN_GROUPS if _IS_NEW else {}))(work.__wrapped__)
+
+
+async def workflow(text: str) -> None:
+    """Only this release has it as a task, and either runs its children."""
+    job = asyncjobs.current_job()
+    calls = [work.call(f"child {number} of {text}") for number in range(2)]
+    children, _ = await asyncio.gather(job.run_all("parts", calls), job.sleep("pause", 0.02))
+    for child in children:
+        note("acknowledged", job=child.id, checksum=_checksum(child.arguments["text"]), seconds=0)
+    note("ran", job=job.id, checksum=_checksum(text))
 
 
 @jobs.task(manual=True)
@@ -65,9 +86,15 @@ async def _keyed(text: str) -> dict[int, str]:
     return await _plain(key, work.using(unique_key=key, delay=0.05))
 
 
-async def _batch(text: str) -> dict[int, str]:
+async def _begun(text: str) -> dict[int, str]:
+    """A job that keeps its key through a snooze, and its twin."""
+    keyed = work.using(unique_key=text)
+    return await _batch(text, keyed) | await _plain(f"twin of {text}", keyed.using(delay=0.03))
+
+
+async def _batch(text: str, task: Any = work) -> dict[int, str]:
     texts = [f"child {number} of {text}" for number in range(3)]
-    parent = await work.using(after=map(work.call, texts)).enqueue(text)
+    parent = await task.using(after=map(work.call, texts)).enqueue(text)
     children = [child.id for child in await parent.children()]
     return {parent.id: text, **dict(zip(children, texts, strict=True))}
 
@@ -121,8 +148,12 @@ async def _serve(database: str) -> None:
         "large": lambda text: _plain(text * 1000),
         "rate-limited": lambda text: _plain(text, limited),
         "batch": _batch,
+        "begun": _begun,
+        "grouped": lambda text: _plain(text, grouped),
         "in a transaction": in_transaction,
     }
+    if _IS_NEW:
+        kinds["workflow"] = partial(_plain, task=jobs.task(workflow))
     stop = asyncio.Event()
     async with asyncio.TaskGroup() as group:
         runner = group.create_task(jobs.run(wait=True))

@@ -22,7 +22,7 @@ from asyncjobs.core.model import (
     Outcome,
 )
 from asyncjobs.core.reenable import Verdict
-from asyncjobs.core.waits import Waits
+from asyncjobs.core.waits import Waits, WhenDue
 
 NOW = 1000 * SECOND
 EARLIER, LATER = NOW - 100 * SECOND, NOW + 100 * SECOND
@@ -141,7 +141,7 @@ def test_a_job_that_is_handed_back_stays_queued_although_the_clock_was_set_back(
 
 
 def test_waiting_for_a_child_keeps_the_checkpoint_and_uses_no_attempt():
-    waits = Waits(until=NOW + 50, children=[[8, 8]], signals=[])
+    waits = Waits(children=[[8, 8]], signals=[], until=NOW + 50, when_due=WhenDue.CANCEL_CHILDREN)
     job = after(CLAIMED._replace(checkpoint="1"), Ending.WAITING, waits=waits)
     assert (job.awaits, transitions.waits_of(job), job.run_at) == (ITS_CHILDREN, waits, NOW + 50)
     assert (job.checkpoint, job.attempt) == ("1", 1)

@@ -3,7 +3,15 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ...core.model import DELAYED, ITS_CHILDREN, ITS_RESTART, QUEUED, SECOND
+from ...core.model import (
+    DELAYED,
+    ITS_CHILDREN,
+    ITS_CHILDREN_OR_TIME,
+    ITS_RESTART,
+    NOTHING,
+    QUEUED,
+    SECOND,
+)
 from ..schema.tables import CANCELS_CHILDREN, DELAYED_BY_PRIORITY
 from ..sql import CHUNK, Change, Operation, Query, Transaction
 from . import children, groups
@@ -113,6 +121,7 @@ def _queue_due_jobs(tx: Transaction) -> Operation[int]:
     # A job that was held back after crashes gets its place in the queue back.
     queued: int = yield Change(
         f"""UPDATE asyncjobs_jobs SET state = {QUEUED},
+            awaits = CASE WHEN awaits = {ITS_CHILDREN_OR_TIME} THEN {NOTHING} ELSE awaits END,
             run_at = CASE WHEN awaits = {ITS_RESTART} THEN enqueued_at ELSE run_at END
         WHERE id IN :ids AND +state = {DELAYED}""",
         ids=[job for job in ids if awaits[job] != ITS_CHILDREN],

@@ -9,7 +9,7 @@ from ...core.model import (
     DELAYED,
     DONE,
     FAILED,
-    ITS_CHILDREN,
+    FOR_CHILDREN,
     LARGEST_ID,
     QUEUED,
     RUNNING,
@@ -132,7 +132,7 @@ def marks(tx: Transaction, ids: Sequence[int]) -> Operation[dict[int, tuple[obje
     """For each of these jobs that is stored, a value that changes with its state or progress."""
     found = yield Query(
         f"""SELECT id, state, state = {DELAYED} AND run_at <= :now, claim, progress,
-            progress_message, CASE WHEN awaits = {ITS_CHILDREN} THEN (
+            progress_message, CASE WHEN awaits IN {FOR_CHILDREN} THEN (
                 SELECT count(*) FROM asyncjobs_jobs WHERE parent = job.id AND state < {DONE}
             ) END
         FROM asyncjobs_jobs AS job WHERE id IN :ids""",
@@ -189,4 +189,4 @@ def endings(tx: Transaction, ids: Sequence[int]) -> Operation[dict[int, JobRow |
 def _is_about_its_children(parent: JobRow) -> bool:
     """Whether it waits for its children, or has only just stopped waiting."""
     is_next = parent.state <= QUEUED or (parent.state == RUNNING and parent.claim == 1)
-    return parent.awaits == ITS_CHILDREN or is_next
+    return parent.awaits in FOR_CHILDREN or is_next

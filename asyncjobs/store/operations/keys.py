@@ -10,9 +10,11 @@ from ..sql import CHUNK, Operation, Query, Transaction
 from . import lines, rows
 from .lines import FIRST_IN_KEY, OF_KEY, Line
 
-# The id of the job that every other job of `line` must wait for, if there is one.
+# The id of the job that every other job of `line` must wait for, if there is one. A job that
+# the previous release has started comes before one that keeps the key between two runs.
 OWNER = f"""coalesce(
-    (SELECT id FROM asyncjobs_jobs WHERE {OF_KEY} AND {HOLDS_KEY}),
+    (SELECT id FROM asyncjobs_jobs WHERE {OF_KEY} AND {HOLDS_KEY}
+        ORDER BY holds_key DESC NULLS FIRST LIMIT 1),
     CASE WHEN substr(line.unique_key, 1, 1) = '{IN_ORDER}' THEN (
         SELECT id FROM asyncjobs_jobs WHERE {FIRST_IN_KEY}
     ) END

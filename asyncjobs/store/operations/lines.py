@@ -106,7 +106,8 @@ def block(ids: Sequence[int], awaits: int) -> Operation[int]:
     if not ids:
         return 0
     changed: int = yield Change(
-        f"UPDATE asyncjobs_jobs SET state = {BLOCKED}, awaits = :awaits WHERE id IN :ids "
+        f"UPDATE asyncjobs_jobs SET state = {BLOCKED}, awaits = :awaits, "
+        f"holds_key = CASE WHEN :awaits <> {ITS_TURN_IN_KEY} THEN holds_key END WHERE id IN :ids "
         f"AND (+state = {QUEUED} OR (+state = {BLOCKED} AND +awaits > :awaits))",
         ids=list(ids),
         awaits=awaits,

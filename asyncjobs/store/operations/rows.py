@@ -26,6 +26,7 @@ AS_CLAIMED = {
     "claim": "claim + 1",
     "runner": ":runner",
     "started_at": ":now",
+    "holds_key": "CASE WHEN unique_key IS NOT NULL THEN 1 END",
 }
 SELECT_AS_CLAIMED = "SELECT {} FROM asyncjobs_jobs".format(
     ", ".join(AS_CLAIMED.get(column, column) for column in COLUMN_NAMES)

@@ -13,7 +13,8 @@ WHERE true ON CONFLICT (job, name) DO """
 _SAVE = (
     _ADD + "UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in StepRow._fields[2:])
 )
-_CLAIMS = f"""SELECT id, claim, attempt > 1 OR losses > 0 OR crashes IS NOT NULL FROM asyncjobs_jobs
+_CLAIMS = f"""SELECT id, claim, attempt > 1 OR losses > 0 OR crashes IS NOT NULL,
+unique_key IS NOT NULL AND children IS NULL FROM asyncjobs_jobs
 WHERE id IN :ids AND +state = {RUNNING} AND runner IS NOT NULL"""
 _PROGRESS = (Status.DONE, Status.TIMED_OUT)
 
@@ -28,9 +29,10 @@ class Record(NamedTuple):
 class Claims:
     """The claims of some jobs, which stay as they are until this transaction ends."""
 
-    def __init__(self, found: Sequence[tuple[int, int, bool]]) -> None:
-        self._held = {job: claim for job, claim, _ in found}
-        self._with_failures = {job for job, _, has_failures in found if has_failures}
+    def __init__(self, found: Sequence[tuple[int, int, bool, bool]]) -> None:
+        self._held = {job: claim for job, claim, _, _ in found}
+        self._with_failures = {job for job, _, has_failures, _ in found if has_failures}
+        self._mergeable = {job for job, _, _, is_mergeable in found if is_mergeable}
 
     @classmethod
     def lock(cls, jobs: Collection[int]) -> Operation["Claims"]:
@@ -45,6 +47,10 @@ class Claims:
             # PostgreSQL refuses to change a row twice in one statement.
             latest = {step[:2]: step for step in steps}
             yield Change(_SAVE, steps=Rows.of(list(latest.values())))
+        if self._mergeable and (begun := self._mergeable & {step.job for step in steps}):
+            # Or a sweep by the previous release, which knows no steps, would let a twin take over.
+            sql = "UPDATE asyncjobs_jobs SET children = coalesce(children, 0) WHERE id IN :ids"
+            yield Change(sql, ids=list(begun))
         if self._with_failures and (
             fresh := self._with_failures & {step.job for step in steps if step.status in _PROGRESS}
         ):

@@ -53,10 +53,7 @@ def protect_begun(changes: Sequence[Move]) -> Operation[list[Move]]:
     if unknown := [job for job, has_begun in returning.items() if not has_begun]:
         returning |= dict.fromkeys((yield from steps.having_any(unknown)), True)
     return [
-        (
-            old,
-            transitions.begun(new, has_run=old.state == RUNNING) if returning.get(new.id) else new,
-        )
+        (old, transitions.returned(new, returning[new.id]) if new.id in returning else new)
         for old, new in changes
     ]
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from ...core import transitions
-from ...core.model import DELAYED, DONE, ITS_CHILDREN, JobRow
+from ...core.model import DELAYED, DONE, FOR_CHILDREN, JobRow
 from ..sql import Operation, Query, Rows, Transaction, chunks
 from . import rows
 
@@ -24,7 +24,7 @@ def wake_parents(tx: Transaction, parents: Collection[int]) -> Operation[None]:
     """Wake those of these jobs that waited for children which have now ended or gone."""
     if parents:
         asleep = yield from rows.select(
-            f"id IN :ids AND +awaits = {ITS_CHILDREN} AND +state = {DELAYED} "
+            f"id IN :ids AND +awaits IN {FOR_CHILDREN} AND +state = {DELAYED} "
             "ORDER BY id FOR UPDATE",
             rows.BRIEF_COLUMNS,
             ids=list(parents),

@@ -267,7 +267,8 @@ INDEXES = {
     "asyncjobs_held_back": Index(_JOBS, "awaits, task", HELD_BACK),
     "asyncjobs_cancels_children": Index(_JOBS, "id", CANCELS_CHILDREN),
     "asyncjobs_by_key": Index(_JOBS, f"task, unique_key, {ID_IN_KEY}", LIVE_WITH_KEY),
-    "asyncjobs_key_holders": Index(_JOBS, "task, unique_key", HOLDS_KEY, unique=True),
+    # A claim by the previous release leaves `holds_key` null, and so never clashes with a holder.
+    "asyncjobs_key_holders": Index(_JOBS, "task, unique_key, holds_key", HOLDS_KEY, unique=True),
     "asyncjobs_by_group": Index(_JOBS, "task, group_key, state", UNBLOCKED_IN_GROUP),
     "asyncjobs_behind_key": Index(_JOBS, f"task, unique_key, {ID_IN_KEY}{{then_id}}", BEHIND_KEY),
     "asyncjobs_behind_key_by_group": Index(_JOBS, "task, group_key{then_id}", BEHIND_KEY_IN_GROUP),
