@@ -3,15 +3,17 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from shlex import quote
 
-from ..core.model import A_FITTING_RUNNER, to_datetime
+from ..core.model import A_FITTING_RUNNER, from_datetime, to_datetime
 from ..core.reenable import Verdict
 from ..store.base import Store
-from ..store.operations import held_back, writability
+from ..store.operations import held_back, oldest_lines, writability
 from ..store.operations.held_back import HeldBack
 from .failing import failing_tasks
 from .finding import Finding as Finding
+from .held_lines import held_lines, waits_for_runners
 from .obstacles import Obstacle, obstacle
 from .status import RunnerInfo, Status, TaskInfo, oldest_waits
 from .wording import amount, span
@@ -46,7 +48,10 @@ class _Wait:
 async def diagnose(store: Store, status: Status) -> list[Finding]:
     """What is wrong with the queue that `status` describes, causes before their effects."""
     alive = [runner for runner in status.runners if runner.alive]
-    ages = await oldest_waits(store, status, {task for one in alive for task in one.report.tasks})
+    attended = {task for one in alive for task in one.report.tasks}
+    lines = await store.read(oldest_lines.load)
+    counts = partial(waits_for_runners, now=from_datetime(status.now))
+    ages = await oldest_waits(store, status, attended, lines, counts)
     waits = [
         _Wait(task, ages.get(task.id, 0.0), [one for one in alive if task.id in one.report.tasks])
         for task in status.tasks
@@ -69,6 +74,7 @@ async def diagnose(store: Store, status: Status) -> list[Finding]:
         *_stuck(status),
         *await failing_tasks(store, status),
         *_held_back(held, status),
+        *await held_lines(store, status, lines, LONG_WAIT),
         *_runner_problems(alive),
         *(_disabled(wait) for wait in waits if wait.obstacle is Obstacle.DISABLED),
         *map(_unknown_task, unknown),
@@ -264,8 +270,7 @@ def _long_waits(waits: Sequence[_Wait], status: Status) -> Iterator[Finding]:
         yield Finding(
             "backlog",
             f"The runners are not keeping up{_busiest_task(status)}. {_waiting(others)} Jobs of "
-            "a plain def also wait for a free thread or process, and unique jobs for their "
-            "running twin.",
+            "a plain def also wait for a free thread or process.",
             "Add a runner with `asyncjobs run --wait`, or for plain def tasks raise "
             "JobQueue(threads=...) or processes=.",
         )

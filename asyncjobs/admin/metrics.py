@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..core.histogram import Histogram
 from ..store.base import Store
-from ..store.operations import statistics
+from ..store.operations import oldest_lines, statistics
 from ..store.operations.statistics import Sum
 from .status import Status, oldest_waits, status
 
@@ -31,7 +31,8 @@ class Reading:
 async def read(store: Store) -> Reading:
     found = await status(store)
     ids = {task.id for task in found.tasks}
-    ages = dict.fromkeys(ids, 0.0) | await oldest_waits(store, found, ids)
+    lines = await store.read(oldest_lines.load)
+    ages = dict.fromkeys(ids, 0.0) | await oldest_waits(store, found, ids, lines)
     return Reading(found, ages, await store.read(statistics.ever))
 
 

@@ -1,6 +1,6 @@
 """Tasks and runners as an operator sees them."""
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -18,7 +18,8 @@ from ..core.model import (
 )
 from ..core.task_row import TaskRow
 from ..store.base import Store
-from ..store.operations import backlog, inspection, schedules, stuck, tallies, tasks
+from ..store.operations import backlog, inspection, oldest_lines, schedules, stuck, tallies, tasks
+from ..store.operations.oldest_lines import GroupLine, KeyLine
 from ..store.operations.stuck import Census
 from ..store.sql import Operation, Transaction
 
@@ -113,17 +114,27 @@ async def status(store: Store) -> Status:
     return Status(to_datetime(census.now), infos, list(runners.values()))
 
 
-async def oldest_waits(store: Store, status: Status, attended: Set[int]) -> dict[int, float]:
+async def oldest_waits(
+    store: Store,
+    status: Status,
+    attended: Set[int],
+    lines: oldest_lines.Lines,
+    counts: Callable[[GroupLine | KeyLine], bool] = lambda line: True,
+) -> dict[int, float]:
     """For how many seconds each task's oldest queued job has been ready.
 
-    Delayed jobs that fell due count only for the `attended` tasks, since finding them is slower.
+    A blocked job is left out unless its line `counts`. Delayed jobs that fell due count only for
+    the `attended` tasks, since finding them is slower.
     """
     read = store.read
     backlogged = {task.id for task in status.tasks if task.counts["queued"]}
     heads = await read(backlog.heads, backlogged) if backlogged else []
+    blocked: list[GroupLine | KeyLine] = [*lines.groups, *lines.keys]
     ready = [(head.ready_since, head.task) for head in heads]
+    ready += [(line.ready_since, line.task) for line in blocked if counts(line)]
+    seen = {head.task for head in heads} | {line.task for line in blocked}
     # Such a job is stored as delayed until the next claim, and a full runner makes no claim.
-    for task in (backlogged & attended).difference(head.task for head in heads):
+    for task in (backlogged & attended) - seen:
         due = await read(inspection.find, JobFilter(task=task, states=(QUEUED,)), 1, brief=True)
         ready += [(job.run_at, task) for job in due]
     return {

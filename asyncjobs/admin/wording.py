@@ -8,6 +8,11 @@ def amount(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def task_or_group(handle: str, group: str | None) -> str:
+    """To begin a sentence with."""
+    return handle if group is None else f"The group {group!r} of {handle}"
+
+
 def span(seconds: float) -> str:
     """A rough length of time, such as `40 s` or `3 h`."""
     for unit, length in _UNITS:

@@ -46,12 +46,15 @@ class _Parser(argparse.ArgumentParser):
         help = "only this task, by handle or id; may be repeated"
         self.value("--type", "T", values.names, help, action="extend", dest="types")
 
+    def in_group(self, help: str) -> None:
+        self.value("--in-group", "G", partial(options.not_blank, "it"), help)
+
     def selection(self, usual: str) -> None:
         self.types()
         help = f"any of {', '.join(STATES)}; by default {usual}"
         self.value("--status", "S", values.states, help, action="extend", dest="states")
         text = partial(options.not_blank, "it")
-        self.value("--in-group", "G", text, "only the jobs of this group")
+        self.in_group("only the jobs of this group")
         help = "only with this text in the arguments, a key, the group or the error, in any case"
         self.value("--search", "TEXT", text, help)
         for name, what in (("--where", "argument"), ("--metadata", "metadata")):
@@ -141,7 +144,7 @@ def _running(commands: _Commands) -> None:
     read = partial(values.whole, most=_MOST_PROCESSES)
     run.value("--procs", "N", read, "use N processes", default=1)
     run.room()
-    run.flag("--nothrottle", "ignore each task's rate_limit")
+    run.flag("--nothrottle", "ignore each task's rate_limit and group_rate_limit")
     run.flag("--wait", "wait for new jobs, until a limit or a signal")
     run.value("--result", "json", partial(options.choice, "it", choices=["json"]), "print JSON")
     run.add_argument("--parent-socket", type=int, help=argparse.SUPPRESS)
@@ -198,6 +201,12 @@ def _looking(commands: _Commands) -> None:
     tasks.flag("--urls", "print signed URLs for a cron service")
     tasks.add_argument("--actions", help="the re-enable list to sign, with --urls")
 
+    summary = "list a task's groups, longest backlog first"
+    groups = commands.add("groups", summary, "--db jobs.db deliver --limit 10")
+    groups.add_argument("task", metavar="TASK", help="a handle or an id")
+    groups.value("--limit", "N", values.limit, "list at most N groups (default 100), or all")
+    groups.flag("--json", "print JSON")
+
     doctor = commands.add("doctor", "say why jobs are waiting, and what fixes it", "--db jobs.db")
     doctor.flag("--json", "print JSON")
 
@@ -218,6 +227,9 @@ def _changing(commands: _Commands) -> None:
     enqueue.value("--priority", "N", read, "higher runs first")
     key = partial(options.not_blank, "it")
     enqueue.value("--unique-key", "KEY", key, "merge it with the waiting job that has this key")
+    help = "store nothing if a job of this task has this key, and print that job's id"
+    enqueue.value("--idempotency-key", "KEY", key, help)
+    enqueue.in_group("its group, in place of the one that group_by gives")
 
     for name, summary, usual in (
         ("retry", "queue jobs again, under their ids and with fresh attempts", "failed"),
@@ -248,6 +260,7 @@ def _changing(commands: _Commands) -> None:
     ):
         command = commands.add(name, summary, "--db jobs.db send_welcome")
         command.add_argument("task", metavar="TASK", help="a handle or an id")
+        command.in_group("only this group of the task")
 
     reenable = commands.add(
         "reenable",

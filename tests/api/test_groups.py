@@ -141,6 +141,11 @@ async def test_each_group_has_its_own_rate_limit_and_is_then_forgotten(jobs, def
     assert await store_of(jobs).write(stored) == 0
 
 
+async def test_a_runner_that_does_not_throttle_opens_groups_that_another_has_closed(jobs, define):
+    await define(group_by="customer", group_rate_limit=(2, 600)).enqueue_many(events("a", 5))
+    assert [(await jobs.run(throttle=each)).done for each in (True, False)] == [2, 3]
+
+
 async def test_a_snooze_holds_the_whole_group(database):
     jobs, ran = asyncjobs.JobQueue(database, concurrency=1), []
 

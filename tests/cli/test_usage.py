@@ -10,7 +10,8 @@ from tests.support.queues import on_sqlite
 
 site = cli.site
 
-COMMANDS = """run serve demo show tasks doctor enqueue retry cancel purge disable enable reenable
+COMMANDS = """run serve demo show tasks groups doctor enqueue retry cancel purge disable enable
+reenable
 signal migrate"""
 
 

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from ...admin.wording import task_or_group
 from .. import terminal
 from ..target import opened
 
@@ -9,6 +10,10 @@ from ..target import opened
 async def enable(args: Namespace) -> int:
     async with opened(args) as target:
         [handle] = await target.handles([args.task])
-        changed = await target.jobs.enable(handle)
-    terminal.say(f"{handle} is {'now' if changed else 'already'} enabled.")
+        changed = await target.jobs.enable(handle, group=args.in_group)
+        is_task_disabled = (await target.stored(handle)).disabled
+    what = task_or_group(handle, args.in_group)
+    terminal.say(f"{what} is {'now' if changed else 'already'} enabled.")
+    if is_task_disabled:
+        terminal.note(f"Its jobs still wait, because {handle} as a whole is disabled.")
     return 0

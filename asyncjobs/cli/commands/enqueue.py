@@ -22,6 +22,8 @@ async def enqueue(args: Namespace) -> int:
         "delay": args.delay,
         "priority": args.priority,
         "unique_key": args.unique_key,
+        "idempotency_key": args.idempotency_key,
+        "group": args.in_group,
     }
     async with opened(args, prefers_app=True) as target:
         definition = await any_definition(target.session.catalog, args.task)

@@ -23,7 +23,7 @@ _CAUSES = {
     Obstacle.RATE_LIMIT: (
         "its rate_limit is used up; --wait waits for it, and --nothrottle ignores it"
     ),
-    None: "their unique keys may be in use; --wait waits for that",
+    None: "their keys are in use or their groups are held back; see `asyncjobs doctor`",
 }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from ...core.model import micros
 from ...engine.catalog import Catalog
 from ...store.base import Store
-from ...store.operations import bulk, children, expiry, nonces
+from ...store.operations import bulk, children, expiry, groups, nonces
 from ...store.operations.stalled import StalledLines
 from .. import rescue
 from ..demands import Policy
@@ -52,10 +52,12 @@ class Upkeep:
         self.recorder = Recorder(store)
         self._recording = Chore("writing statistics", WRITE_EVERY, self.recorder.write_if_due)
         # These can make a job ready, so they are done once before the first claim.
-        self._first = (
+        self._first: tuple[Chore, ...] = (
             Chore("the sweep for stuck jobs", SWEEP_EVERY, self._sweep),
             Chore("enqueueing scheduled jobs", CHORES_EVERY, self.scheduler.fire),
         )
+        if not policy.throttle:
+            self._first += (Chore("opening groups", _STALLED_LINES_EVERY, self._open_groups),)
         self._others = (
             self.probing,
             self.reporting,
@@ -95,6 +97,18 @@ class Upkeep:
         if self._pruner is not None:
             await self._pruner.prune()
 
-    async def _advance_stalled_lines(self) -> None:
+    async def _open_groups(self) -> None:
+        defined = self._catalog.definitions.items()
+        tasks = [
+            task for task, each in defined if each.group_rate_limit and self._policy.takes(each)
+        ]
+        if tasks:
+            await groups.open_rate_limited(self._store, tasks)
+            self._on_jobs_ready()
+
+    async def _advance_stalled_lines(self) -> float | None:
         if await self._stalled_lines.advance_some():
             self._on_jobs_ready()
+            # There may be thousands more.
+            return 0
+        return None

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from ...core.groups import GroupRow
 from ...core.model import DELAYED, QUEUED, RUNNING
+from ..base import Store
 from ..schema.tables import BEHIND_GROUP, BEHIND_KEY_IN_GROUP, UNBLOCKED_IN_GROUP
-from ..sql import CHUNK, Change, Operation, Query, Rows, Transaction
+from ..sql import CHUNK, Change, Operation, Query, Rows, Transaction, chunks
 from . import lines
 from .lines import Line
 
@@ -37,9 +38,9 @@ def try_lock(
     Whoever opens a locked group waits for this transaction. It must not wait in turn, or two claims
     that had each woken a group, and then met the other's, would deadlock.
     """
-    stored = yield from _stored(tx, wanted)
-    locked = yield from _stored(tx, stored, "FOR UPDATE SKIP LOCKED")
-    return locked, stored.keys() - locked
+    found = yield from stored(tx, wanted)
+    locked = yield from stored(tx, found, "FOR UPDATE SKIP LOCKED")
+    return locked, found.keys() - locked
 
 
 def save(groups: Collection[GroupRow]) -> Operation[None]:
@@ -88,6 +89,22 @@ def wake(tx: Transaction) -> Operation[int]:
     return len(found)
 
 
+async def open_rate_limited(store: Store, tasks: list[int]) -> None:
+    """For a runner that ignores rate limits: give a head to each group that waits for its own."""
+
+    def resting(tx: Transaction) -> Operation[list[Line]]:
+        found = yield Query(
+            "SELECT task, group_key FROM asyncjobs_groups "
+            "WHERE wake_at > :now AND snoozed_until <= :now AND +task IN :tasks",
+            tasks=tasks,
+            now=tx.now,
+        )
+        return list(map(tuple, found))
+
+    for chunk in chunks(await store.read(resting)):
+        await store.write(lines.advance_groups, chunk)
+
+
 def backlogs(
     tx: Transaction, tasks: list[int], limit: int, group_key: str | None = None
 ) -> Operation[list[Backlog]]:
@@ -116,14 +133,14 @@ def backlogs(
         limit=limit,
         now=tx.now,
     )
-    stored = yield from _stored(tx, {(task, key) for task, key, *_ in counted})
+    found = yield from stored(tx, {(task, key) for task, key, *_ in counted})
     return [
-        Backlog(stored.get((task, key), GroupRow(task, key)), *counts)
+        Backlog(found.get((task, key), GroupRow(task, key)), *counts)
         for task, key, *counts in counted
     ]
 
 
-def _stored(
+def stored(
     tx: Transaction, wanted: Collection[Line], locking: str = ""
 ) -> Operation[dict[Line, GroupRow]]:
     if not wanted:
@@ -138,7 +155,7 @@ def _lock_or_add(tx: Transaction, wanted: Collection[Line]) -> Operation[dict[Li
     # An update that changes nothing still locks the row, which then cannot be deleted meanwhile.
     sql = f"{_ADD_OR} SET task = excluded.task"
     yield Change(sql, groups=Rows.of([GroupRow(*line) for line in sorted(wanted)]))
-    return (yield from _stored(tx, wanted))
+    return (yield from stored(tx, wanted))
 
 
 def _reopen(tx: Transaction, groups: Iterable[GroupRow]) -> Operation[None]:

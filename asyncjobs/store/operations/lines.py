@@ -67,6 +67,11 @@ class InLines(Protocol):
     def group_key(self) -> str | None: ...
 
 
+def none(condition: str) -> str:
+    """SQL that is true if no job meets the condition."""
+    return f"(SELECT id FROM asyncjobs_jobs WHERE {condition} LIMIT 1) IS NULL"
+
+
 def as_keys(lines: Iterable[Line], **more: Sequence[object]) -> Rows:
     tasks, keys = zip(*lines, strict=True)
     return Rows(task=tasks, unique_key=keys, **more)

@@ -13,7 +13,7 @@ from ..base import Store
 from ..schema.tables import BEHIND_GROUP, BEHIND_KEY, HOLDS_KEY
 from ..sql import Operation, Query, Transaction
 from . import lines
-from .lines import FIRST_IN_KEY, OF_KEY, QUEUED_IN_GROUP, RUNNING_IN_GROUP, Line
+from .lines import FIRST_IN_KEY, OF_KEY, QUEUED_IN_GROUP, RUNNING_IN_GROUP, Line, none
 
 # One look reads so many lines each of so many tasks, and the next goes on from there.
 _LINES, _TASKS = 100, 5
@@ -32,15 +32,11 @@ class _Kind(NamedTuple):
             AND {self.column} > {after} ORDER BY 1 LIMIT 1)"""
 
 
-def _none(condition: str) -> str:
-    return f"(SELECT id FROM asyncjobs_jobs WHERE {condition} LIMIT 1) IS NULL"
-
-
 _KINDS = (
     _Kind(
         "unique_key",
         BEHIND_KEY,
-        f"""{_none(f"{OF_KEY} AND {HOLDS_KEY}")} AND {ITS_TURN_IN_KEY} = (
+        f"""{none(f"{OF_KEY} AND {HOLDS_KEY}")} AND {ITS_TURN_IN_KEY} = (
             SELECT awaits FROM asyncjobs_jobs WHERE {FIRST_IN_KEY}
         )""",
         lines.advance_keys,
@@ -48,7 +44,7 @@ _KINDS = (
     _Kind(
         "group_key",
         BEHIND_GROUP,
-        f"""{_none(QUEUED_IN_GROUP)} AND {_none(RUNNING_IN_GROUP)} AND (
+        f"""{none(QUEUED_IN_GROUP)} AND {none(RUNNING_IN_GROUP)} AND (
             SELECT task FROM asyncjobs_groups WHERE task = line.task AND group_key = line.group_key
         ) IS NULL""",
         lines.advance_groups,
@@ -72,7 +68,7 @@ class StalledLines:
     async def advance_some(self) -> bool:
         """Returns whether it found any that had stalled."""
         store, any_stalled = self._store, False
-        tasks = await store.read(_tasks_with_lines)
+        tasks = await store.read(tasks_with_lines)
         for task, at in random.sample(tasks, min(len(tasks), _TASKS)):
             found = await store.read(_walk, _KINDS[at], task, self._seen.get((task, at), ""))
             self._seen[task, at] = found[-1][0] if len(found) == _LINES else ""
@@ -82,7 +78,8 @@ class StalledLines:
         return any_stalled
 
 
-def _tasks_with_lines(tx: Transaction) -> Operation[list[tuple[int, int]]]:
+def tasks_with_lines(tx: Transaction) -> Operation[list[tuple[int, int]]]:
+    """Each task that has blocked jobs, once with each kind of line that they stand in."""
     return list((yield Query(_TASKS_WITH_LINES)))
 
 
