@@ -6,8 +6,8 @@ secret: no app opens it then, and another copy may empty it and start again.
 
 import asyncio
 import secrets
-from collections.abc import AsyncGenerator, Callable
-from contextlib import AsyncExitStack, aclosing
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import NamedTuple
 
@@ -16,13 +16,15 @@ from ..store import Database, new_store
 from ..store.base import Store
 from ..store.location import parse
 from ..store.operations import copying, stuck
-from ..store.operations.copying import COPIED, UNFINISHED_COPY, Page, Row, Table
+from ..store.operations.copying import COPIED, UNFINISHED_COPY, Identity, Page, Row, Table
 from ..store.schema.migrations import NoQueue
 from ..store.sql import Operation, Transaction, Work
 from .wording import amount
 
 # Told what is going on, and how many of all the rows that has covered.
 Progress = Callable[[str, int, int], None]
+# In rows. Pages start small, since measuring one may read it, and its rows may be large.
+_FIRST_PAGE, _LONGEST_PAGE = 100, 5000
 
 
 class Copied(NamedTuple):
@@ -69,72 +71,86 @@ async def copy(source: Database, target: Database, progress: Progress) -> Copied
         except NoQueue:
             new = await opened(target, create=True)
         await _require_unused(new, old)
-        return await _Copy(old, _is_postgres(source), new, _is_postgres(target), progress).run()
+        return await _Copy(_End(old, _dialect(source)), _End(new, _dialect(target)), progress).run()
+
+
+class _End(NamedTuple):
+    """The source or the target."""
+
+    store: Store
+    dialect: copying.Dialect
+
+    async def identity(self) -> Identity:
+        return await self.store.read(copying.identity, self.dialect)
+
+    async def each_page(self, table: Table, use: Callable[[Page], Awaitable[None]]) -> _Summary:
+        """Go through a table. Each page is read while `use` works on the one before."""
+
+        def read(after: Row | None, most: int) -> asyncio.Future[Page]:
+            answer = self.store.read(copying.page, self.dialect, table, after, most)
+            return asyncio.ensure_future(answer)
+
+        ahead, summary = read(None, _FIRST_PAGE), _Summary()
+        try:
+            while (page := await ahead).rows:
+                ahead = read(page.rows[-1], min(2 * len(page.rows), _LONGEST_PAGE))
+                await use(page)
+                summary = summary.adding(table, page.rows)
+        finally:
+            await asyncio.gather(ahead, return_exceptions=True)
+        return summary
 
 
 class _Copy:
     """One run, from a source and to a target that have been checked."""
 
-    def __init__(
-        self, source: Store, from_postgres: bool, target: Store, to_postgres: bool, tell: Progress
-    ) -> None:
-        self._source, self._target, self._tell = source, target, tell
-        self._read_identity = partial(copying.identity, is_postgres=from_postgres)
-        self._set_identity = partial(copying.set_identity, is_postgres=to_postgres)
+    def __init__(self, source: _End, target: _End, progress: Progress) -> None:
+        self._source, self._target, self._progress = source, target, progress
         # The target's secret, as this run expects to find it.
-        self._mark = target.secret
-        self._total = self._done = 0
+        self._mark = target.store.secret
+        self._total = 0
 
     async def run(self) -> Copied:
         source, target = self._source, self._target
-        identity = await source.read(self._read_identity)
-        counts = {table.name: await source.read(copying.count, table.name) for table in COPIED}
-        self._total = sum(counts.values())
+        identity = await source.identity()
+        counts = [await source.store.read(copying.count, table.name) for table in COPIED]
+        self._total = sum(counts)
+        await self._set_identity(identity._replace(secret=UNFINISHED_COPY + secrets.token_hex()))
+        await self._go_through(target, "Emptying the target", copying.delete)
+        copied = await self._go_through(source, "Copying", copying.insert)
+        if await self._go_through(target, "Verifying the target") != copied:
+            raise self._unfinished("the target differs from what was copied")
+        if (
+            await self._go_through(source, "Verifying the source") != copied
+            or [table.rows for table in copied] != counts
+            or await source.identity() != identity
+        ):
+            raise self._unfinished(f"{source.store.name} changed while it was being copied")
+        await self._set_identity(identity)
+        jobs = await source.store.read(copying.count, "asyncjobs_jobs")
+        return Copied(source.store.name, target.store.name, jobs)
 
-        mark = UNFINISHED_COPY + secrets.token_hex()
-        await self._write(partial(self._set_identity, given=identity._replace(secret=mark)))
-        self._mark = mark
-        for table in COPIED:
-            await self._empty(table)
-        copied = {table.name: await self._copy(table) for table in COPIED}
+    async def _go_through(
+        self,
+        end: _End,
+        doing: str,
+        write: Callable[[Transaction, Table, Page], Operation[None]] | None = None,
+    ) -> list[_Summary]:
+        """Read every table of `end`. `write` changes the target for each page."""
+        done = 0
 
-        self._done = 0
-        for table in COPIED:
-            stored = await self._summary(target, table)
-            if stored != copied[table.name]:
-                raise self._unfinished(f"{table.name} in the target differs from what was copied")
-        for table in COPIED:
-            again = await self._summary(source, table)
-            if again != copied[table.name] or again.rows != counts[table.name]:
-                raise self._source_changed()
-        if await source.read(self._read_identity) != identity:
-            raise self._source_changed()
-        await self._write(partial(self._set_identity, given=identity))
-        return Copied(source.name, target.name, counts["asyncjobs_jobs"])
+        async def use(table: Table, page: Page) -> None:
+            nonlocal done
+            if write is not None:
+                await self._write(lambda tx: write(tx, table, page))
+            done += len(page.rows)
+            self._progress(doing, done, max(done, self._total))
 
-    async def _empty(self, table: Table) -> None:
-        while rows := (await self._target.read(copying.page, table, None, copying.MOST_ROWS)).rows:
-            await self._write(partial(copying.delete_through, table=table, last=rows[-1]))
-            self._tell("Emptying the target", 0, self._total)
+        return [await end.each_page(table, partial(use, table)) for table in COPIED]
 
-    async def _copy(self, table: Table) -> _Summary:
-        summary = _Summary()
-        async with aclosing(_pages(self._source, table)) as pages:
-            async for page in pages:
-                await self._write(partial(copying.insert, table=table, found=page))
-                summary = summary.adding(table, page.rows)
-                self._done += len(page.rows)
-                self._tell("Copying", self._done, self._total)
-        return summary
-
-    async def _summary(self, store: Store, table: Table) -> _Summary:
-        summary = _Summary()
-        async with aclosing(_pages(store, table)) as pages:
-            async for page in pages:
-                summary = summary.adding(table, page.rows)
-                self._done += len(page.rows)
-                self._tell("Verifying", self._done // 2, self._total)
-        return summary
+    async def _set_identity(self, identity: Identity) -> None:
+        await self._write(lambda tx: copying.set_identity(tx, self._target.dialect, identity))
+        self._mark = identity.secret
 
     async def _write(self, work: Work[None]) -> None:
         def if_still_ours(tx: Transaction) -> Operation[bool]:
@@ -142,33 +158,15 @@ class _Copy:
                 yield from work(tx)
             return is_ours
 
-        if not await self._target.write(if_still_ours):
-            raise StoreError(f"another copy has taken {self._target.name} over, so this one stops")
-
-    def _source_changed(self) -> StoreError:
-        return self._unfinished(f"{self._source.name} changed while it was being copied")
+        if not await self._target.store.write(if_still_ours):
+            name = self._target.store.name
+            raise StoreError(f"another copy has taken {name} over, so this one stops")
 
     def _unfinished(self, cause: str) -> StoreError:
         return StoreError(
-            f"{cause}, so {self._target.name} cannot be used yet. Stop every process that has "
-            "either open, also those that only enqueue, and run the copy again."
+            f"{cause}, so {self._target.store.name} cannot be used yet. Stop every process that "
+            "has either open, also those that only enqueue, and run the copy again."
         )
-
-
-async def _pages(store: Store, table: Table) -> AsyncGenerator[Page, None]:
-    """Each page is read while the caller works on the one before."""
-
-    def read(after: Row | None, most: int) -> asyncio.Future[Page]:
-        return asyncio.ensure_future(store.read(copying.page, table, after, most))
-
-    # It starts small, since measuring a page reads it, and its rows may be large.
-    ahead = read(None, 100)
-    try:
-        while (page := await ahead).rows:
-            ahead = read(page.rows[-1], min(2 * len(page.rows), copying.MOST_ROWS))
-            yield page
-    finally:
-        await asyncio.gather(ahead, return_exceptions=True)
 
 
 async def _require_stopped(store: Store) -> None:
@@ -196,5 +194,5 @@ async def _require_unused(target: Store, source: Store) -> None:
     await _require_stopped(target)
 
 
-def _is_postgres(database: Database) -> bool:
-    return parse(database)[0] == "postgresql"
+def _dialect(database: Database) -> copying.Dialect:
+    return copying.POSTGRES if parse(database)[0] == "postgresql" else copying.SQLITE

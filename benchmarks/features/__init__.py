@@ -14,12 +14,13 @@ from ..harness import Case, Row, figure, interleave, not_installed
 from ..options import add_common_arguments, choose
 from ..report import Target, cell, print_table, publish, ratio
 from ..stores import Stores, add_distance_argument, add_store_argument
-from . import blocking, calls, flows, mixed, operating, pacing, schedules, serving, tenants
+from . import blocking, calls, finding, flows, mixed, operating, pacing, schedules, serving, tenants
 from .scenario import Bench
 
 SCENARIOS = flows.SCENARIOS | calls.SCENARIOS | serving.SCENARIOS | pacing.SCENARIOS
 SCENARIOS |= blocking.SCENARIOS | operating.SCENARIOS | schedules.SCENARIOS | tenants.SCENARIOS
 SCENARIOS |= mixed.SCENARIOS
+SCENARIOS |= finding.SCENARIOS
 
 LEAST_RATIO = {
     ("pages-no-jobs", "pages/s"): 0.9,
@@ -43,7 +44,9 @@ ON_POSTGRES = {("pages", "pages/s"): 0.3}
 MOST_ABOVE_BASELINE = {
     **{(f"latency-{jobs}", "p99 ms"): 2 for jobs in ("empty", "busy", "threads", "processes")},
     ("dashboard-million", "p99 ms"): 2,
+    ("search-beside-pages", "p99 ms"): 2,
     ("memory-million", "peak MB"): 10,
+    ("copy-million", "peak MB"): 10,
 }
 LEAST = {("latency-busy", "% of loop in jobs"): 80, ("threads-waiting", "jobs/s"): 760}
 MOST = {
@@ -56,6 +59,8 @@ MOST = {
     ("schedules", "all fired s"): 10,
     ("quiet-group", "start p50 ms"): 50,
     ("quiet-group", "jobs.groups ms"): 500,
+    ("copy-million", "seconds"): 60,
+    **{("search-million", f"{search} ms"): 2000 for search in finding.SEARCHES},
     **{("commands-million", f"{command} ms"): 500 for command in operating.READING_COMMANDS},
     **{("dashboard-million", f"{view} ms"): 500 for view in operating.VIEWS},
 }

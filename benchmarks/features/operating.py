@@ -73,14 +73,14 @@ def _commands(bench: Bench) -> Sample:
         return _time_commands(database, READING_COMMANDS + OTHER_COMMANDS)
 
 
-async def _time_views(port: int, start: float, end: float) -> Sample:
+async def _time_views(port: int, views: list[str], start: float, end: float) -> Sample:
     """Ask for each view in turn until the time is up, and keep the slowest answer of each."""
     slowest: Sample = {}
     base, headers = f"http://{LOOPBACK}:{port}/_asyncjobs/", {"Authorization": f"Bearer {TOKEN}"}
     async with aiohttp.ClientSession(base, headers=headers, raise_for_status=True) as session:
         await asyncio.sleep(start - time.monotonic())
         while not slowest or time.monotonic() < end:
-            for view in VIEWS:
+            for view in views:
                 began = time.monotonic()
                 async with session.get(view, allow_redirects=False) as response:
                     await response.read()
@@ -90,14 +90,14 @@ async def _time_views(port: int, start: float, end: float) -> Sample:
     return slowest
 
 
-def _views_beside_pages(bench: Bench) -> Sample:
+def views_beside_pages(bench: Bench, views: list[str] = VIEWS) -> Sample:
     site, load = Site({"run_rate": 0, "admin_token": TOKEN}), Load(2 * bench.scale, STEADY_PAGES)
     with bench.child() as server, Child(precise_loop) as generator, Child() as operator:
         port = server.enter(site.serve, bench.million())
         start = time.monotonic() + WARM_UP
         generator.begin(generate, port, load, start)
-        views = operator.call(_time_views, port, start, start + load.seconds)
-        return views | generator.finish()
+        slowest = operator.call(_time_views, port, views, start, start + load.seconds)
+        return slowest | generator.finish()
 
 
 SCENARIOS = {
@@ -106,5 +106,5 @@ SCENARIOS = {
     "commands-million": Scenario(
         lambda bench: _time_commands(bench.million(), READING_COMMANDS), "commands"
     ),
-    "dashboard-million": Scenario(_views_beside_pages, "latency-idle"),
+    "dashboard-million": Scenario(views_beside_pages, "latency-idle"),
 }

@@ -158,7 +158,7 @@ async def test_a_copy_that_was_killed_cannot_be_used_and_can_be_run_again(
 ):
     source = str(tmp_path / "source.db")
     await fill(source, plain=1500)
-    for doing in ("Copying", "Verifying"):
+    for doing in ("Copying", "Verifying the source"):
         process = spawn("-c", DIES_HALF_WAY, doing, source, database, forked=True, stderr=PIPE)
         assert (await finished(process)).status == -9
         with pytest.raises(StoreError, match="unfinished copy"):

@@ -10,7 +10,6 @@ from ..sql import Change, Operation, Query, Rows, Transaction
 UNFINISHED_COPY = "unfinished copy "
 _FORMAT = "asyncjobs_format"
 _KEY_DECLARATIONS = ("PRIMARY KEY", "{key}", "{job_id}")
-MOST_ROWS = 5000
 # A row that is larger by itself is a page of its own.
 _MOST_BYTES = 4 * 2**20
 # Rows that are this large on average are written in the way that suits large texts.
@@ -25,6 +24,13 @@ class Table(NamedTuple):
     name: str
     columns: tuple[str, ...]
     key: tuple[str, ...]
+
+    def key_of(self, row: Row) -> dict[str, Any]:
+        return {column: row[self.columns.index(column)] for column in self.key}
+
+    def compared(self, operator: str) -> str:
+        """SQL that compares a row's key with the parameters from `key_of`."""
+        return f"({', '.join(self.key)}) {operator} (:{', :'.join(self.key)})"
 
     def of_type(self, kind: str) -> list[str]:
         declared = TABLES[self.name].columns
@@ -59,42 +65,43 @@ class Identity(NamedTuple):
     next_id: int
 
 
-class _NextId(NamedTuple):
-    """A store's SQL for the id that its next job will get."""
+class Dialect(NamedTuple):
+    """The SQL of a copy that differs between the stores."""
 
-    query: str
-    changes: tuple[str, ...]
+    # These read and set the id that the next job will get.
+    next_id: str
+    set_next_id: tuple[str, ...]
+    # The cheapest function that measures a text.
+    length: str
 
 
-_NEXT_ID = {
-    False: _NextId(
-        "SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence WHERE name = 'asyncjobs_jobs'",
-        (
-            "DELETE FROM sqlite_sequence WHERE name = 'asyncjobs_jobs'",
-            "INSERT INTO sqlite_sequence VALUES ('asyncjobs_jobs', :id - 1)",
-        ),
+SQLITE = Dialect(
+    "SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence WHERE name = 'asyncjobs_jobs'",
+    (
+        "DELETE FROM sqlite_sequence WHERE name = 'asyncjobs_jobs'",
+        "INSERT INTO sqlite_sequence VALUES ('asyncjobs_jobs', :id - 1)",
     ),
-    True: _NextId(
-        "SELECT last_value + is_called::int FROM asyncjobs_jobs_id_seq",
-        ("SELECT setval('asyncjobs_jobs_id_seq', :id, false)",),
-    ),
-}
+    "length",
+)
+POSTGRES = Dialect(
+    "SELECT last_value + is_called::int FROM asyncjobs_jobs_id_seq",
+    ("SELECT setval('asyncjobs_jobs_id_seq', :id, false)",),
+    "octet_length",
+)
 
 
-def identity(tx: Transaction, is_postgres: bool) -> Operation[Identity]:
-    [found] = yield Query(
-        f"SELECT secret, first_version, ({_NEXT_ID[is_postgres].query}) FROM {_FORMAT}"
-    )
+def identity(tx: Transaction, dialect: Dialect) -> Operation[Identity]:
+    [found] = yield Query(f"SELECT secret, first_version, ({dialect.next_id}) FROM {_FORMAT}")
     return Identity(*found)
 
 
-def set_identity(tx: Transaction, is_postgres: bool, given: Identity) -> Operation[None]:
+def set_identity(tx: Transaction, dialect: Dialect, given: Identity) -> Operation[None]:
     yield Change(
         f"UPDATE {_FORMAT} SET secret = :secret, first_version = :first",
         secret=given.secret,
         first=given.first_version,
     )
-    for sql in _NEXT_ID[is_postgres].changes:
+    for sql in dialect.set_next_id:
         yield Change(sql, id=given.next_id)
 
 
@@ -110,13 +117,14 @@ class Page(NamedTuple):
     size: int
 
 
-def page(tx: Transaction, table: Table, after: Row | None, most: int) -> Operation[Page]:
+def page(
+    tx: Transaction, dialect: Dialect, table: Table, after: Row | None, most: int
+) -> Operation[Page]:
     """Up to `most` rows that follow the row `after`, or fewer if they are large."""
-    key = ", ".join(table.key)
-    start = {} if after is None else {each: after[table.columns.index(each)] for each in table.key}
-    where = f"({key}) > ({', '.join(f':{each}' for each in start)})" if start else "true"
-    rest = f"FROM {table.name} WHERE {where} ORDER BY {key} LIMIT :most"
-    lengths = " + ".join(["0", *(f"coalesce(length({each}), 0)" for each in table.of_type("TEXT"))])
+    start, where = ({}, "true") if after is None else (table.key_of(after), table.compared(">"))
+    rest = f"FROM {table.name} WHERE {where} ORDER BY {', '.join(table.key)} LIMIT :most"
+    texts = (f"coalesce({dialect.length}({each}), 0)" for each in table.of_type("TEXT"))
+    lengths = " + ".join(["0", *texts])
     while True:
         [[size]] = yield Query(
             f"SELECT coalesce(sum(size), 0) FROM (SELECT {lengths} AS size {rest}) AS measured",
@@ -140,11 +148,10 @@ def insert(tx: Transaction, table: Table, found: Page) -> Operation[None]:
     )
 
 
-def delete_through(tx: Transaction, table: Table, last: Row) -> Operation[None]:
-    """Delete the rows up to and including this one."""
-    end = {each: last[table.columns.index(each)] for each in table.key}
-    bound = ", ".join(f":{each}" for each in end)
-    yield Change(f"DELETE FROM {table.name} WHERE ({', '.join(table.key)}) <= ({bound})", **end)
+def delete(tx: Transaction, table: Table, found: Page) -> Operation[None]:
+    """Delete the rows up to the end of a page."""
+    last = found.rows[-1]
+    yield Change(f"DELETE FROM {table.name} WHERE {table.compared('<=')}", **table.key_of(last))
 
 
 def count(tx: Transaction, table: str) -> Operation[int]:
