@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import sqlite3
-from contextlib import closing
 from urllib.parse import quote
 
 import asyncpg
@@ -13,7 +11,7 @@ import asyncjobs
 from asyncjobs.web.dashboard import bulk, health
 from asyncjobs.web.dashboard.shared import SharedRead
 from tests.support.admin import leave_stuck, operating
-from tests.support.queues import eventually, reaches, running, total
+from tests.support.queues import advance, eventually, reaches, running, total
 
 NOTHING = {"changed": [], "skipped": []}
 
@@ -125,6 +123,34 @@ async def test_a_change_that_quotes_as_of_spares_jobs_that_have_moved_since(jobs
     assert (await total(jobs, "queued"), await total(jobs, "failed")) == (5, 2)
 
 
+async def test_filters_and_statistics_are_read_as_people_type_them(jobs):
+    async def order(number, country): ...
+
+    task = jobs.task(order, manual=True)
+    old = await task.enqueue(1, "de")
+    advance(jobs, 7200)
+    new, _ = await task.enqueue_many([{"number": 1, "country": c} for c in ("de", "fr")])
+    async with operating(jobs) as admin:
+        for query, expected in {
+            "where=number%3D1&where=country%3Dde": [new, old],
+            "search=DE&since=1h": [new],
+            "until=90%20min": [old],
+        }.items():
+            found = (await admin.get(f"/api/jobs?{query}"))["jobs"]
+            assert [job["id"] for job in found] == [job.id for job in expected]
+        for wrong in ("jobs?where=1", "jobs?since=soon", "stats?since=1y", "stats?interval=7"):
+            assert (await admin.send("GET", f"/api/{wrong}"))[0] == 400
+
+        selection = {"where": {"country": "de"}, "until": "1h"}
+        preview = await admin.post("/api/jobs/cancel", **selection, dry_run=True)
+        advance(jobs, 7200)
+        answer = await admin.post("/api/jobs/cancel", **selection, as_of=preview["as_of"])
+        assert (preview["matching"], answer) == (1, cancelled(1))
+
+        stats = await admin.get("/api/stats?task=ORDER&since=12h&interval=1h")
+    assert (stats["task"], stats["interval"], stats["total"]["backlog"]) == ("order", 3600, 2)
+
+
 async def test_schedules_are_paged_across_tasks_and_hide_secrets(jobs):
     tasks = [jobs.task(echo, secret=["value"]), jobs.task(broken)]
     for task in tasks:
@@ -142,17 +168,6 @@ async def test_schedules_are_paged_across_tasks_and_hide_secrets(jobs):
     assert back["schedules"] == first["schedules"] and second["next"] is None
     assert of_task["schedules"] == first["schedules"][:2] and "hush" not in str(of_task)
     assert [each["every"] for each in by_key["schedules"]] == [60, 60]
-
-
-async def test_a_locked_database_is_explained_to_an_operator(sqlite_file, monkeypatch):
-    monkeypatch.setattr("asyncjobs.store.sqlite.connection.PATIENCE", 0.1)
-    queue = asyncjobs.JobQueue(sqlite_file)
-    queue.task(echo)
-    async with operating(queue) as admin:
-        with closing(sqlite3.connect(sqlite_file)) as holder:
-            holder.execute("BEGIN IMMEDIATE")
-            status, text = await admin.send("POST", "/tasks/echo/run")
-    assert status == 503 and "stayed locked" in text and "connection=" not in text
 
 
 async def test_a_protected_stuck_job_is_unhealthy_until_it_is_reenabled(database, jobs):

@@ -60,3 +60,7 @@ async def disable(queue: JobQueue, given: Parameters, task: str) -> Reply:
 
 async def enable(queue: JobQueue, given: Parameters, task: str) -> Reply:
     return json_reply({"changed": await queue.enable(task, group=given.text("group"))})
+
+
+async def forget(queue: JobQueue, given: Parameters, task: str) -> Reply:
+    return json_reply({"deleted": await queue.forget(task)})

@@ -3,13 +3,11 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from ...api.as_json import job_details, job_summary
 from ...api.job import Job, find
 from ...api.queue import JobQueue
 from ...core import options, transitions
 from ...core.errors import JobNotFound
-from ...core.model import ITS_CANCELLATION, RUNNING, STATES, JobFilter, to_datetime
-from ...engine.catalog import Catalog
+from ...core.model import ITS_CANCELLATION, RUNNING, STATES, JobFilter
 from ...engine.session import Session
 from ...store.operations import stuck, viewing
 from ..messages import Reply
@@ -19,6 +17,7 @@ from .replies import json_reply
 
 PARAMETERS = (*filters.NAMES, *paging.PARAMETERS, "order")
 _MOST_SIGNAL_NAMES = 20
+_NOT_IN_LIST = ("result", "metadata", "history")
 
 
 async def many(queue: JobQueue, given: Parameters) -> Reply:
@@ -36,7 +35,7 @@ async def many(queue: JobQueue, given: Parameters) -> Reply:
     causes = await _stuck(session, jobs)
     return json_reply(
         {
-            "jobs": [_brief(session.catalog, job, causes) for job in jobs],
+            "jobs": [_brief(session, job, causes) for job in jobs],
             **neighbours,
             # As they were understood, which may differ from how they were typed.
             "task": wanted.task and session.catalog.handles[wanted.task],
@@ -53,7 +52,7 @@ async def one(queue: JobQueue, given: Parameters, job_id: str) -> Reply:
     read = session.store.read
     unreceived = await read(viewing.unreceived_signals, job.id, _MOST_SIGNAL_NAMES)
     return json_reply(
-        _full(session.catalog, job, await _stuck(session, [job]))
+        _full(session, job, await _stuck(session, [job]))
         | {
             "children_by_state": await read(viewing.children_by_state, job.id),
             "unreceived": {json.loads(name): count for name, count in unreceived},
@@ -80,37 +79,38 @@ async def _stuck(session: Session, jobs: Sequence[Job[object]]) -> dict[int, str
     return {job.id: census.cause(job) for job in census.running if census.is_stuck(job)}
 
 
-def _more_facts(job: Job[object], causes: Mapping[int, str]) -> dict[str, object]:
+def _facts(session: Session, job: Job[object], causes: Mapping[int, str]) -> dict[str, object]:
+    """The job's `as_dict`, but for its arguments and result, which may be too large to parse."""
     row = job.row
-    return {
-        "rescues": job.rescues,
-        "parent": job.parent,
+    return Job(session, row._replace(arguments="", result=None)).as_dict() | {
         "children": row.children,
+        "took": _took(job),
         "stuck": causes.get(job.id) if row.state == RUNNING else None,
         "stopping": row.awaits == ITS_CANCELLATION,
-        "waiting_for": job.waiting_for,
-        "group": job.group,
-        "progress_message": job.progress_message,
-        "finished_at": row.finished_at and to_datetime(row.finished_at),
     }
 
 
-def _brief(catalog: Catalog, job: Job[object], causes: Mapping[int, str]) -> dict[str, object]:
-    return {
-        **job_summary(job),
-        **_more_facts(job, causes),
+def _took(job: Job[object]) -> float | None:
+    """How many seconds its latest attempt ran, if that has ended."""
+    if job.started_at is None or job.state == "running":
+        return None
+    ends = [event.at for event in job.history if event.started_at == job.started_at]
+    return (ends[-1] - job.started_at).total_seconds() if ends else None
+
+
+def _brief(session: Session, job: Job[object], causes: Mapping[int, str]) -> dict[str, object]:
+    facts = _facts(session, job, causes)
+    return {name: facts[name] for name in facts if name not in _NOT_IN_LIST} | {
         # Large arguments are stored apart, and a list leaves them there.
-        "arguments": texts.in_list(catalog.shown(job.row.task, job.row.arguments) or None),
+        "arguments": texts.in_list(session.catalog.shown(job.row.task, job.row.arguments) or None),
         "error": texts.cut(job.error),
     }
 
 
-def _full(catalog: Catalog, job: Job[object], causes: Mapping[int, str]) -> dict[str, object]:
+def _full(session: Session, job: Job[object], causes: Mapping[int, str]) -> dict[str, object]:
     row, waits = job.row, transitions.waits_of(job.row)
-    return {
-        **job_details(job),
-        **_more_facts(job, causes),
-        "arguments": texts.whole(catalog.shown(row.task, row.arguments)),
+    return _facts(session, job, causes) | {
+        "arguments": texts.whole(session.catalog.shown(row.task, row.arguments)),
         "result": texts.whole(row.result),
         "checkpoint": texts.whole(row.checkpoint),
         "successor": row.successor,

@@ -40,6 +40,9 @@ class Parameters:
     def actions(self) -> str | None:
         return self.listed("actions")
 
+    def all(self, name: str) -> list[Any] | None:
+        return self._values.get(name)
+
     def text(self, name: str) -> str | None:
         if name not in self._values:
             return None

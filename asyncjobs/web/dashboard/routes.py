@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ...api.queue import JobQueue
 from ...core import options
-from ...core.errors import Error, JobNotFound, StoreError, TaskNotFound, UsageError
+from ...core.errors import Error, JobNotFound, StoreError, TaskNotFound, UsageError, for_operators
 from ...store.schema import migrations
 from ..internal import signing
 from ..messages import NOT_FOUND, Reply, Request, text_reply
@@ -64,11 +64,13 @@ def _routes(health: Health, overview: Overview) -> tuple[_Route, ...]:
         _Route(_READS, "/api/jobs/([^/]+)", jobs.one),
         _Route(_READS, "/api/jobs/([^/]+)/steps", workflows.steps, workflows.STEPS_PARAMETERS),
         _Route(_WRITES, "/api/jobs/([^/]+)/signal", workflows.signal, workflows.SIGNAL_PARAMETERS),
+        _Route(_READS, "/api/stats", tasks.stats, tasks.STATS_PARAMETERS),
         _Route(_READS, "/api/groups", groups.longest, groups.PARAMETERS),
         _Route(_READS, "/api/schedules", schedules.page, schedules.PARAMETERS),
         _Route(_READS, "/api/tasks/([^/]+)/parameters", tasks.parameters),
         _Route(_WRITES, "/api/tasks/([^/]+)/disable", changes.disable, ("group",)),
         _Route(_WRITES, "/api/tasks/([^/]+)/enable", changes.enable, ("group",)),
+        _Route(_WRITES, "/api/tasks/([^/]+)/forget", changes.forget),
         _Route(_WRITES, "/tasks/([^/]+)/run", changes.run, RUN_PARAMETERS, for_cron=True),
         _Route(_WRITES, "/reenable", changes.reenable, REENABLE_PARAMETERS, for_cron=True),
     )
@@ -93,7 +95,7 @@ class AdminRoutes:
                 try:
                     reply = await self._answer(route, request, found)
                 except Error as error:
-                    reply = text_reply(_status(error), _for_operators(error))
+                    reply = text_reply(_status(error), for_operators(error))
                 return replace(reply, headers={**reply.headers, "Asyncjobs-Time": str(_clock())})
         return NOT_FOUND
 
@@ -145,14 +147,6 @@ def _only(methods: tuple[str, ...]) -> Reply:
 def _clock() -> int:
     """In milliseconds, as a browser counts."""
     return time.time_ns() // 1_000_000
-
-
-def _for_operators(error: Error) -> str:
-    """The error's message, without advice for code that waits for its own transaction."""
-    cause, is_locked, _ = str(error).partition(". If the calling code ")
-    if is_locked:
-        return f"{cause}. Try again, or end the transaction or the stopped process that holds it"
-    return cause
 
 
 def _status(error: Error) -> int:

@@ -1,15 +1,28 @@
-"""What the dashboard asks about one task."""
+"""What the dashboard asks about tasks, beyond the overview."""
 
 import inspect
 
 from ...api.queue import JobQueue
-from ...api.selection import any_definition
+from ...api.selection import any_definition, stored_task
 from ...codec.parameters import parameters_of
 from ...engine import stored_parameters
 from ...engine.stored_parameters import OwnersClass
 from ..messages import Reply
 from .parameters import Parameters
 from .replies import json_reply
+
+STATS_PARAMETERS = ("task", "since", "interval")
+_DAY = 86400
+
+
+async def stats(queue: JobQueue, given: Parameters) -> Reply:
+    catalog, name = (await queue.engine.opened()).catalog, given.text("task")
+    task = None if name is None else await stored_task(catalog, name)
+    since = given.text("since")
+    found = await queue.stats(
+        task, _DAY if since is None else since, interval=given.seconds("interval")
+    )
+    return json_reply(vars(found) | {"task": task and catalog.handles[task]})
 
 
 async def parameters(queue: JobQueue, given: Parameters, task: str) -> Reply:

@@ -1,15 +1,18 @@
 """The dashboard's buttons do what their dialogs said, and say what happened."""
 
 import socket
+import sqlite3
 import threading
 import time
+from contextlib import closing
 
 import pytest
 from playwright.async_api import expect
 
+import asyncjobs
 from tests.support.admin import leave_stuck, operating
 from tests.support.hosts import listening_socket
-from tests.support.queues import counted, eventually, reaches, total
+from tests.support.queues import advance, counted, eventually, joined, reaches, total
 from tests.web.browser.using import click, come_back, follow, is_told, mail, visit
 
 pytestmark = pytest.mark.asyncio(loop_scope="package")
@@ -123,6 +126,37 @@ async def test_a_task_is_disabled_and_run_with_arguments(page, queue):
         await click(page, "Enqueue")
         await follow(page, "job 1")
         await expect(page.locator("pre")).to_contain_text(str(2**60 + 1))
+
+
+async def test_a_removed_task_is_forgotten_and_a_locked_store_is_named(
+    page, queue, sqlite_file, monkeypatch
+):
+    monkeypatch.setattr("asyncjobs.store.operations.writability.LONGEST_WAIT", 0.2)
+    monkeypatch.setattr("asyncjobs.store.sqlite.connection.PATIENCE", 0.2)
+    earlier_release = asyncjobs.JobQueue(sqlite_file)
+    earlier_release.task(mail, name="old", every=3600)
+    async with earlier_release:
+        await earlier_release.run()
+    queue.task(mail)
+    async with operating(queue, run_rate="auto") as admin:
+        await joined(queue, 1)
+        advance(queue, 7200)
+        await visit(page, admin)
+        await expect(page.locator(".finding", has_text="takes old")).to_be_visible()
+        await click(page, "Forget…")
+        await click(page, "Forget")
+        await expect(page.get_by_role("status")).to_contain_text("Forgot old")
+        await expect(page.get_by_text("takes old")).to_be_hidden()
+
+        with closing(sqlite3.connect(sqlite_file)) as holder:
+            holder.execute("BEGIN IMMEDIATE")
+            await expect(page.locator(".finding.failed")).to_contain_text("No job can be enqueued")
+            await expect(page.get_by_text("All clear")).to_be_hidden()
+            await follow(page, "Tasks")
+            await expect(page.locator("a.name")).to_have_text(["mail"])
+            await click(page, "Disable")
+            await expect(page.get_by_role("status")).to_contain_text("stayed locked")
+            await expect(page.get_by_role("status")).not_to_contain_text("connection=")
 
 
 async def test_a_change_that_a_hung_app_gets_late_is_given_up_at_both_ends(page, queue):

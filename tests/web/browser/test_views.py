@@ -12,7 +12,7 @@ from playwright.async_api import expect
 import asyncjobs
 from tests.support.admin import TOKEN, operating
 from tests.support.hosts import serve_aiohttp
-from tests.support.queues import eventually, reaches, total
+from tests.support.queues import advance, eventually, reaches, total
 from tests.web.browser.using import LOGIN, MARKUP, click, come_back, follow, mail, visit
 
 pytestmark = pytest.mark.asyncio(loop_scope="package")
@@ -64,22 +64,101 @@ async def test_a_shared_link_leads_through_the_login_form_by_keyboard(page, queu
         await expect(page.get_by_label("Admin token")).to_be_visible()
 
 
+async def heights(page, line):
+    """From 0 at the floor of its chart to 1 at the top, for each point of a line."""
+    path = await page.locator(f"path.line.{line}:not(.open)").get_attribute("d")
+    return [1 - float(point.split(",")[1]) / 1000 for point in path.split("L")]
+
+
 async def test_a_backlog_is_explained_and_seen_to_drain(page, queue):
     task = queue.task(mail)
     async with operating(queue, run_rate="auto") as admin:
         await queue.disable(task)
         await task.enqueue_many([{}] * 1200)
-        await page.goto(admin.url + LOGIN)
+        await visit(page, admin, "?period=live")
         await expect(page.locator(".tile.queued")).to_contain_text("1,200")
         await expect(page.locator(".finding")).to_contain_text("mail is disabled")
         await click(page, "Enable")
         await expect(page.locator(".tile.done")).to_contain_text("1,200")
         await expect(page.locator(".legend .queued dd")).to_have_text("0")
         await expect(page.get_by_text("All clear")).to_be_visible()
-        # The backlog's line falls from near the top of its chart to the floor.
-        line = await page.locator("path.line.queued").get_attribute("d")
-        heights = [float(point.split(",")[1]) for point in line.split("L")]
-        assert heights[0] < 500 and heights[-1] == 1000
+        first, *_, last = await heights(page, "queued")
+        assert first > 0.5 and last == 0
+
+
+async def test_the_night_before_is_charted_and_tasks_are_sorted_by_their_figures(page, queue):
+    task, quick = queue.task(mail), queue.task(mail, name="quick")
+
+    @queue.task(max_attempts=1)
+    async def sync():
+        raise ConnectionError(MARKUP)
+
+    async with operating(queue) as admin:
+        await task.enqueue_many([{}] * 300)
+        await queue.run(tasks=quick)
+        advance(queue, 2 * 3600)
+        await quick.enqueue()
+        await queue.run()
+        advance(queue, 6 * 3600)
+        await sync.enqueue_many([{}] * 40)
+        await queue.run()
+
+        await visit(page, admin)
+        await expect(page.locator(".finding")).to_contain_text(f"ConnectionError: {MARKUP}")
+        await expect(page.get_by_text("All clear")).to_be_hidden()
+        totals = page.locator(".legend").first.locator("dd")
+        await expect(totals).to_have_text(["40", "0", "40", "40"])
+        for period in ("Month", "Week", "Day"):
+            await follow(page, period)
+            await expect(page.get_by_text(f"total, last {period.lower()}")).to_be_visible()
+            await expect(totals).to_have_text(["341", "301", "40", "40"])
+        backlog = await heights(page, "queued")
+        assert backlog.count(1) in (12, 13) and backlog[0] == backlog[-1] == 0
+        await page.get_by_label("Task", exact=True).select_option("quick")
+        await expect(totals).to_have_text(["1", "1", "0", "0"])
+
+        await follow(page, "Tasks")
+        await follow(page, "Errors")
+        await expect(page.locator("a.name")).to_have_text(["sync", "mail", "quick"])
+        await expect(page.locator("[data-label=Errors]")).to_have_text(["100%", "0%", "0%"])
+        await page.get_by_label("Sort").select_option("wait")
+        await expect(page.locator("[data-label=Wait]").first).to_have_text(re.compile("min|h"))
+        await follow(page, "Wait ↓")
+        await expect(page.locator("a.name").last).to_have_text("mail")
+
+
+async def test_one_job_is_found_among_many_and_only_matches_are_cancelled(page, queue):
+    task = queue.task(mail)
+    odd = f"100%_' & ?#{MARKUP}"
+    async with operating(queue) as admin:
+        await task.enqueue_many([{"to": 4500 + n} for n in range(500)])
+        await queue.run()
+        await task.enqueue_many([{"to": f"Zoë {odd}"}, {"to": odd}, {"to": "Zoë 1000"}])
+        await visit(page, admin, "jobs")
+        await page.get_by_text("Filters").click()
+        await page.get_by_label("Argument").fill("to=4711")
+        await page.get_by_label("Enqueued since").fill("today or so")
+        await page.keyboard.press("Enter")
+        await expect(page.get_by_text("Since must be how long ago")).to_be_visible()
+        await page.get_by_label("Enqueued since").fill("2020-01-31 09:30")
+        await page.keyboard.press("Enter")
+        await expect(page.locator("a.name")).to_have_text(["mail #212"])
+        await expect(page.locator("[data-label=Started] time")).to_be_visible()
+        await expect(page.locator("[data-label=Took]")).to_have_text(re.compile(r"[\d.]+ m?s"))
+
+        await follow(page, "Clear")
+        await page.get_by_role("link", name="Queued 3").click()
+        await page.get_by_role("searchbox").fill(f"ZOË {odd}")
+        await page.keyboard.press("Enter")
+        await expect(page.locator("a.name")).to_have_text(["mail #501"])
+        await click(page, "Cancel all that match")
+        await expect(page.locator("dialog h2")).to_have_text(
+            f"Cancel 1 queued job with search “ZOË {odd}”?"
+        )
+        await click(page, "Yes, cancel")
+        await expect(page.get_by_text("No queued jobs with search")).to_be_visible()
+        await expect(page.locator("main img, main b")).to_have_count(0)
+        assert await total(queue, "queued") == 2
 
 
 async def test_a_failed_job_shows_html_as_text_and_is_retried(page, queue):
@@ -240,7 +319,7 @@ async def test_every_view_fits_every_width_and_the_theme_is_remembered(page, que
         for view, part in views.items():
             await page.goto(f"{admin.url}/#/{view}")
             await expect(page.locator(part).first).to_be_visible()
-            for width in (360, 761, 901, 1181):
+            for width in (360, 761, 901, 1261):
                 await page.set_viewport_size({"width": width, "height": 700})
                 assert await page.evaluate(OVERFLOWING) == [], (view, width)
 

@@ -1,68 +1,103 @@
-// A live line chart. Its legend gives the latest values, or those under the pointer.
+// A line chart over time. Its legend gives a summary, or the values under the pointer.
 
 import { h } from "./dom.js";
-import { recentSamples } from "./figures.js";
 import { duration } from "./format.js";
 import { redraw } from "./live.js";
 
-const SHORTEST_WINDOW = 30;
 const SIZE = 1000;
 
 // From 0 at the left to 1 at the right, and the same for every chart.
 let pointer = null;
 
-/** `series` are [key, label] pairs. `value` and `tick` put a number into words. */
-export function chart({ title, series, value, tick, round = roundUp }) {
-  const samples = recentSamples().filter((sample) => series[0][0] in sample);
-  const end = samples.at(-1)?.at;
-  const span = Math.max(SHORTEST_WINDOW, end - samples[0]?.at || 0);
-  const x = (sample) => 1 - (end - sample.at) / span;
-  const top = round(Math.max(0, ...samples.flatMap((each) => series.map(([key]) => each[key]))));
-  const shown = samples.find((sample) => x(sample) >= (pointer ?? 1)) ?? samples.at(-1);
-
-  const lines = series.toReversed().map(([key]) => {
-    if (!samples.length) return null;
-    const points = samples.map((each) => `${x(each) * SIZE},${(1 - each[key] / top) * SIZE}`);
-    const floor = `L${SIZE},${SIZE}L${x(samples[0]) * SIZE},${SIZE}`;
-    return [
-      h(`path.area.${key}`, { d: `M${points.join("L")}${floor}` }),
-      h(`path.line.${key}`, { d: `M${points.join("L")}` }),
-    ];
-  });
-  const legend = series.map(([key, label]) =>
-    h(`div.${key}`, h("dt", label), h("dd", shown ? value(shown[key]) : "–")),
+/**
+ * Each of `series` is a class for its colour, a label, and a function that takes its value from a
+ * sample, which may have none. `value` and `tick` put a number into words, and `round` gives the
+ * top of the scale.
+ *
+ * `samples` each have an `at`, in seconds, and cover `span` seconds. `summary` is a sample for the
+ * legend, `caption` says what it is of, and `name` puts an `at` into words. With `isOpen`, the last
+ * sample is still being counted.
+ */
+export function chart(
+  { title, series, value, tick = value, round = roundUp },
+  { samples, span, summary, caption, name, isOpen },
+) {
+  const x = (sample) => SIZE * (1 - (samples.at(-1).at - sample.at) / span);
+  const top = round(
+    Math.max(0, ...series.flatMap(([, , pick]) => samples.map((each) => pick(each) ?? 0))),
   );
+  const distance = (sample) => Math.abs(x(sample) - pointer * SIZE);
+  const pointed = pointer !== null && samples.toSorted((a, b) => distance(a) - distance(b))[0];
+  const shown = pointed || summary;
+
+  function lines([tone, , pick]) {
+    const point = (each) => (pick(each) == null ? null : [x(each), SIZE * (1 - pick(each) / top)]);
+    const points = samples.map(point);
+    const closed = runs(isOpen ? points.slice(0, -1) : points);
+    const lone = runs(points).filter((run) => run.length === 1);
+    const area = (run) => `${line(run)}V${SIZE}H${run[0][0]}z`;
+    return [
+      h(`path.area.${tone}`, { d: runs(points).map(area).join("") }),
+      h(`path.line.${tone}`, { d: closed.map(line).join("") }),
+      h(`path.dot.${tone}`, { d: lone.map(dot).join("") }),
+      isOpen && h(`path.line.open.${tone}`, { d: runs(points.slice(-2)).map(line).join("") }),
+    ];
+  }
+
+  function legend([tone, label, pick]) {
+    const figure = shown && pick(shown);
+    return h(`div.${tone}`, h("dt", label), h("dd", figure == null ? "–" : value(figure)));
+  }
+
   const canvas = {
     viewBox: `0 0 ${SIZE} ${SIZE}`,
     preserveAspectRatio: "none",
     role: "img",
     "aria-label": `${title} over the last ${duration(span)}`,
-    onpointermove: ({ clientX, currentTarget }) => {
-      const { left, width } = currentTarget.getBoundingClientRect();
-      pointAt((clientX - left) / width);
-    },
+    onpointermove: follow,
+    onpointerdown: follow,
     onpointerleave: () => pointAt(null),
   };
+  const levels = [top, top / 2, 0].map((level) => h("span", level ? tick(level) : "0"));
+  const end = samples.at(-1)?.at;
+  const times = end ? [name(end - span), name(end - span / 2), "now"] : [];
   return h(
     "section.chart.card",
-    h("h2", title),
-    h("dl.legend", legend),
+    { "aria-label": title },
+    h("header", h("h2", title), h("span.muted", pointed ? name(pointed.at) : caption)),
+    h("dl.legend", series.map(legend)),
     h(
       "div.plot",
-      h(
-        "div.scale",
-        [top, top / 2, 0].map((level) => h("span", tick(level))),
-      ),
+      h("div.scale", levels),
       h(
         "svg",
         canvas,
         h("path.grid", { d: [0, SIZE / 2, SIZE].map((y) => `M0,${y}H${SIZE}`).join("") }),
-        lines,
-        pointer !== null && shown && h("path.cursor", { d: `M${x(shown) * SIZE},0V${SIZE}` }),
+        series.toReversed().map(lines),
+        pointed && h("path.cursor", { d: `M${x(pointed)},0V${SIZE}` }),
       ),
-      h("div.times", h("span", `${duration(span)} ago`), h("span", "now")),
+      h(
+        "div.times",
+        times.map((time) => h("span", time)),
+      ),
     ),
   );
+}
+
+/** The stretches of points between gaps. */
+function runs(points) {
+  const found = [[]];
+  for (const point of points) point ? found.at(-1).push(point) : found.push([]);
+  return found.filter((run) => run.length);
+}
+
+const line = (run) => `M${run.join("L")}`;
+
+const dot = ([point]) => `M${point}h0`;
+
+function follow({ clientX, currentTarget }) {
+  const { left, width } = currentTarget.getBoundingClientRect();
+  pointAt((clientX - left) / width);
 }
 
 function pointAt(place) {
@@ -71,8 +106,14 @@ function pointAt(place) {
 }
 
 /** The top of a scale whose half is a round number too. */
-export function roundUp(highest) {
+function roundUp(highest) {
   const power = 10 ** Math.floor(Math.log10(Math.max(highest, 1)));
   const tops = [1, 2, 3, 4, 6, 8, 10].map((step) => step * power);
   return tops.find((top) => top >= highest && top % 2 === 0);
+}
+
+export function roundUpTime(seconds) {
+  const unit =
+    [86400, 3600, 60, 1].find((size) => seconds > size * 2) ?? (seconds >= 1 ? 1 : 0.001);
+  return roundUp(seconds / unit) * unit;
 }

@@ -3,6 +3,7 @@
 import { get } from "./api.js";
 import { waitFor } from "./dialog.js";
 import { h } from "./dom.js";
+import { duration, secondsBetween } from "./format.js";
 import { redraw } from "./live.js";
 import { badge, note, progressBar, time } from "./parts.js";
 import { jobLink } from "./routes.js";
@@ -23,6 +24,7 @@ const columns = (now) => [
       h("a.name", { href: jobLink(job.id) }, job.task, h("span.id", ` #${job.id}`)),
       job.arguments !== "{}" && foldable(job, "arguments", "mono", "Large arguments"),
       job.error && foldable(job, "error", "problem"),
+      job.group && note(`Group ${job.group}`),
       job.waiting_for && note(`Waits for ${job.waiting_for}`),
     ],
   },
@@ -31,12 +33,14 @@ const columns = (now) => [
     cell: (job) => [
       badge(job.state),
       job.stuck ? h("div.note.problem", "stuck") : job.stopping && note("asked to stop"),
+      job.state === "delayed" && !job.waiting_for && note("due ", time(job.run_at, now)),
       isUnderWay(job) && note(progressBar(job.progress)),
     ],
   },
   { name: "Attempts", cell: (job) => `${job.attempt} of ${job.max_attempts}` },
   { name: "Enqueued", cell: (job) => time(job.enqueued_at, now) },
-  { name: "Due", cell: (job) => isWaitingToStart(job) && time(job.run_at, now) },
+  { name: "Started", cell: (job) => job.started_at && time(job.started_at, now) },
+  { name: "Took", kind: "figure", cell: (job) => took(job, now) },
 ];
 
 /** One line of a job's `field`, which unfolds to all of it. */
@@ -55,7 +59,10 @@ function foldable(job, field, style, otherwise) {
   );
 }
 
-export const isUnderWay = (job) => job.progress !== null && job.state !== "done";
+/** How long its latest attempt ran, or has run so far. */
+export function took({ state, started_at, took }, now) {
+  const seconds = state === "running" ? Math.max(0, secondsBetween(started_at, now)) : took;
+  return seconds !== null && duration(seconds);
+}
 
-export const isWaitingToStart = (job) =>
-  ["queued", "delayed"].includes(job.state) && !job.waiting_for;
+export const isUnderWay = (job) => job.progress !== null && job.state !== "done";

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { h } from "./dom.js";
 import { amount, capitalized, duration, secondsBetween } from "./format.js";
 import { CANCEL, RETRY, changeJobs } from "./job-actions.js";
-import { isUnderWay, isWaitingToStart, jobTable } from "./job-table.js";
+import { isUnderWay, jobTable, took } from "./job-table.js";
 import {
   badge,
   button,
@@ -82,6 +82,8 @@ function draw({ job, steps, children }, { now, tasks }) {
   ];
 }
 
+const isWaitingToStart = (job) => ["queued", "delayed"].includes(job.state) && !job.waiting_for;
+
 function actionButton(action, job) {
   const change = () => changeJobs(action, [job], job.as_of);
   const style = { class: job.state === "failed" && "primary" };
@@ -117,6 +119,11 @@ function facts(job, now) {
     ["Priority", String(job.priority)],
     ["Enqueued", time(job.enqueued_at, now)],
     ["Due", isWaitingToStart(job) && time(job.run_at, now)],
+    ["Started", job.started_at && time(job.started_at, now)],
+    ["Took", took(job, now)],
+    ["Ended", job.finished_at && time(job.finished_at, now)],
+    ["Key", job.unique_key],
+    ["Idempotency key", job.idempotency_key],
     ["Progress", isUnderWay(job) && [progressBar(job.progress), note(job.progress_message)]],
     ["Rescued", job.rescues && amount(job.rescues, "time")],
     ["Children", job.children && stateCounts(job.children_by_state, children)],

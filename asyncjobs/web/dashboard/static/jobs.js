@@ -5,11 +5,13 @@ import { h } from "./dom.js";
 import { STATES, count } from "./figures.js";
 import { capitalized, compact, number } from "./format.js";
 import { CANCEL, RETRY, changeAll, changeJobs } from "./job-actions.js";
+import { filterForm, inReadersZone, inWords } from "./job-filters.js";
 import { jobTable } from "./job-table.js";
 import { redraw } from "./live.js";
 import { button, empty, pager, select, taskSelect, whenLoaded } from "./parts.js";
 import { jobLink, jobsLink } from "./routes.js";
 
+const SEARCH_PAUSE = 10_000;
 const ORDERS = [
   ["", "Newest first"],
   ["oldest", "Oldest first"],
@@ -31,7 +33,7 @@ export function jobsView({ task, state, order, after, before, ...others }) {
       const { jobs, as_of } = await get("api/jobs", { ids, order, limit: ids.length });
       return { ...page, jobs, as_of };
     }
-    return get("api/jobs", { ...filter, order, after, before });
+    return get("api/jobs", { ...inReadersZone(filter), order, after, before });
   }
 
   function checkbox(label, jobs) {
@@ -59,12 +61,13 @@ export function jobsView({ task, state, order, after, before, ...others }) {
   function onAll(action, tasks) {
     const [only, ...more] = page?.states ?? [];
     if (more.length || !action.states.includes(only) || !page.jobs.some(action.appliesTo)) return;
-    const change = () => changeAll(action, filter, only, scope());
+    const change = () => changeAll(action, inReadersZone(filter), only, scope());
     const label = `${action.verb} all ${isCounted ? number(count(tasks, [only])) : "that match"}`;
     return button(label, change, { "data-key": action.verb });
   }
 
-  const scope = () => (page.task ? ` of ${page.task}` : "") + (isCounted ? "" : " that match");
+  const scope = () =>
+    (page.task ? ` of ${page.task}` : "") + (isCounted ? "" : ` with ${inWords(others)}`);
 
   function tab(name, tasks) {
     const current = (name ?? "") === (page?.states?.join() ?? state ?? "");
@@ -113,6 +116,7 @@ export function jobsView({ task, state, order, after, before, ...others }) {
         select("Order", ORDERS, order, (order) => link({ order })),
         goToJob(),
       ),
+      filterForm(filter, link),
       h(
         "section.card",
         h("div.toolbar", h("nav.tabs", { "aria-label": "State" }, tabs), h("div.buttons", buttons)),
@@ -125,7 +129,9 @@ export function jobsView({ task, state, order, after, before, ...others }) {
     ];
   }
 
-  return { title: "Jobs", load, draw };
+  // A search may read every job.
+  const isSearch = Object.keys(others).some((name) => name !== "parent");
+  return { title: "Jobs", load, pause: isSearch ? SEARCH_PAUSE : undefined, draw };
 }
 
 function goToJob() {

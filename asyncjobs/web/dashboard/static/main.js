@@ -37,13 +37,14 @@ function navigate() {
   if (!token()) return logOut();
   document.querySelector("dialog")?.close();
   const route = currentRoute();
+  const previous = view;
   view = viewOf(route);
   section = route.section;
   document.title = `${view.title} · asyncjobs`;
   overview ??= watch(loadOverview, 1000);
   loaded?.stop();
   loaded = view.load && watch(view.load, view.pause ?? 2000);
-  scrollTo(0, 0);
+  if (view.title !== previous?.title) scrollTo(0, 0);
   draw();
 }
 

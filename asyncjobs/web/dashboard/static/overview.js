@@ -1,76 +1,93 @@
 // The first view: what is wrong, how much is flowing, and who runs it.
 
-import { chart, roundUp } from "./chart.js";
+import { liveCharts, storedCharts } from "./charts.js";
 import { h } from "./dom.js";
 import { STATES, count } from "./figures.js";
-import { amount, capitalized, compact, duration, number } from "./format.js";
-import { badge, button, card, empty, icon, note, time, withCode } from "./parts.js";
+import { amount, capitalized, number } from "./format.js";
+import {
+  badge,
+  button,
+  card,
+  empty,
+  icon,
+  isRefusal,
+  note,
+  taskSelect,
+  time,
+  withCode,
+} from "./parts.js";
+import { PERIODS, STATS_PAUSE, isPeriod, loadStats } from "./periods.js";
 import { confirmReenable } from "./reenable.js";
-import { jobsLink } from "./routes.js";
+import { jobsLink, query } from "./routes.js";
 import { table } from "./table.js";
-import { setEnabled } from "./task-actions.js";
+import { forgetTask, setEnabled } from "./task-actions.js";
 
-const CHARTS = [
-  {
-    title: "Jobs per second",
-    series: [
-      ["enqueued", "Enqueued"],
-      ["finished", "Finished"],
-      ["failed", "Failed"],
-    ],
-    value: (rate) => number(rate < 100 ? rate : Math.round(rate)),
-    tick: compact,
-  },
-  { title: "Backlog", series: [["queued", "Queued jobs"]], value: number, tick: compact },
-  {
-    title: "Oldest job",
-    series: [["oldest", "Has waited"]],
-    value: duration,
-    tick: duration,
-    round: (seconds) => {
-      const unit = [86400, 3600, 60].find((size) => seconds > size * 2) ?? 1;
-      return roundUp(seconds / unit) * unit;
-    },
-  },
-];
+export function overviewView({ period, task }) {
+  const link = (changes) => `#/${query({ period, task, ...changes })}`;
+  const isLive = period === "live";
+  const shownPeriod = isLive || isPeriod(period) ? period : "hour";
+  const tab = (name) =>
+    h(
+      "a",
+      { href: link({ period: name }), "aria-current": name === shownPeriod && "true" },
+      capitalized(name),
+    );
 
-export const overviewView = () => ({
-  title: "Overview",
-  draw: ({ now, findings, tasks, runners, isStale }) => [
+  function charts(loaded) {
+    if (isRefusal(loaded?.error))
+      return h("section.card", empty(capitalized(loaded.error.message)));
+    return h("div.charts", isLive ? liveCharts() : storedCharts(shownPeriod, loaded.data));
+  }
+
+  const draw = ({ now, findings, tasks, runners, isStale }, loaded) => [
     h("h1.unseen", "Overview"),
     h(
       "section.findings",
       { "aria-label": "Findings" },
       !isStale && allClear(findings),
-      findings.map(finding),
+      findings.map((each) => finding(each, tasks)),
     ),
     h(
       "div.tiles",
       STATES.map((state) => tile(state, count(tasks, [state]))),
     ),
-    h("div.charts", CHARTS.map(chart)),
+    h(
+      "div.periods",
+      h("nav.tabs", { "aria-label": "Period" }, ["live", ...Object.keys(PERIODS)].map(tab)),
+      !isLive && taskSelect(tasks, loaded.data?.task ?? task, (task) => link({ task })),
+    ),
+    charts(loaded),
     card(
       "Runners",
       runners.length
         ? table(runnerColumns(now), runners, { kind: "runners", narrow: 900 })
         : empty("No runner", withCode("Start the app with a run rate, or `asyncjobs run --wait`.")),
     ),
-  ],
-});
+  ];
+
+  const load = isLive ? null : () => loadStats(shownPeriod, task);
+  return { title: "Overview", load, pause: STATS_PAUSE, draw };
+}
 
 const allClear = (findings) =>
   findings.every((each) => each.is_advice) &&
   h(
     "div.finding.done",
     icon("check"),
-    h("div", h("strong", "All clear."), " ", h("span.muted", "Nothing is holding jobs up.")),
+    h(
+      "div",
+      h("strong", "All clear."),
+      " ",
+      h("span.muted", "Nothing holds jobs up, and no task keeps failing."),
+    ),
   );
 
 // The kinds that stop jobs altogether, and the state of a finding's jobs where it is not "queued".
-const SEVERE = ["stuck", "frozen", "unwritable", "no-standby"];
-const STATE_OF_JOBS = { stuck: "running", crashes: "delayed" };
+const SEVERE = ["stuck", "frozen", "unwritable", "failing", "no-standby"];
+const STATE_OF_JOBS = { stuck: "running", crashes: "delayed", failing: "", "unknown-task": "" };
 
-function finding({ kind, problem, fix, task, is_advice }) {
+function finding({ kind, problem, fix, task, is_advice }, tasks) {
+  const known = tasks.find((each) => each.handle === task);
   const stuck = kind === "stuck";
   const [headline, ...details] = problem.split(/(?<=\.) /);
   const jobs = jobsLink({ task, state: STATE_OF_JOBS[kind] ?? "queued" });
@@ -83,6 +100,7 @@ function finding({ kind, problem, fix, task, is_advice }) {
       "div.buttons",
       task && h("a.button", { href: jobs }, "See jobs"),
       stuck && button("Re-enable…", () => confirmReenable(task), { class: "primary" }),
+      kind === "unknown-task" && known && button("Forget…", () => forgetTask(known)),
       kind === "disabled" && button("Enable", () => setEnabled(task, true), { class: "primary" }),
     ),
   );

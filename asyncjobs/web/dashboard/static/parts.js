@@ -114,7 +114,7 @@ export function whenLoaded({ data, error }, draw, ...hint) {
 export const pager = (previous, next) =>
   h(
     "nav.buttons",
-    { "aria-label": "Pages" },
+    { "aria-label": "Pages", onclick: () => scrollTo(0, 0) },
     previous && h("a.button", { href: previous, "data-key": "previous" }, "Previous page"),
     next && h("a.button", { href: next, "data-key": "next" }, "Next page"),
   );

@@ -11,7 +11,8 @@ export const jobLink = (id, parameters = {}) =>
   `#/jobs/${encodeURIComponent(id)}${query(parameters)}`;
 
 export function currentRoute() {
-  const [path, search] = location.hash.replace(/^#\/?/, "").split("?");
+  const [, path, search] = location.hash.match(/^#?\/?([^?]*)(.*)/);
   const [section, id] = path.split("/");
-  return { section, id, parameters: Object.fromEntries(new URLSearchParams(search)) };
+  const given = [...new URLSearchParams(search)].filter(([, value]) => value);
+  return { section, id, parameters: Object.fromEntries(given) };
 }

@@ -3,6 +3,7 @@
 import { get, post } from "./api.js";
 import { confirmThen, perform, waitFor } from "./dialog.js";
 import { h } from "./dom.js";
+import { amount } from "./format.js";
 import { jsonField } from "./parts.js";
 import { jobLink } from "./routes.js";
 
@@ -14,6 +15,16 @@ export const setEnabled = (handle, enabled) =>
     if (!changed) return `${handle} was already ${enabled ? "enabled" : "disabled"}.`;
     return enabled ? `Enabled ${handle}.` : `Disabled ${handle}. Its jobs are kept, and wait.`;
   });
+
+export function forgetTask({ handle, counts }) {
+  const ended = counts.done + counts.failed + counts.cancelled;
+  const lost = `its schedules, its statistics and ${amount(ended, "ended job")}`;
+  const content = h("p", `This deletes the task with ${lost}.`);
+  confirmThen({ title: `Forget ${handle}?`, content, verb: "Forget", danger: true }, async () => {
+    const { deleted } = await post(`api/${pathOf(handle)}/forget`, {}, ended);
+    return `Forgot ${handle}, and deleted ${amount(deleted, "job")}.`;
+  });
+}
 
 export async function runTask({ handle, status }) {
   const { parameters } = (await waitFor(get(`api/${pathOf(handle)}/parameters`))) ?? {};
