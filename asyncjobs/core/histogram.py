@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, compress
 from operator import add
 
 # The upper bound of each bucket in seconds, from 0.1 ms to 92 days. Stored data depends on them.
@@ -38,7 +38,7 @@ class Histogram:
 
     def packed(self) -> list[float]:
         """As few numbers: the sum, the longest, the first bucket in use, and counts from there."""
-        used = [bucket for bucket, count in enumerate(self.buckets) if count] or [0]
+        used = list(compress(range(len(BOUNDS)), self.buckets)) or [0]
         counts = self.buckets[used[0] : used[-1] + 1]
         return [round(self.total, 6), round(self.longest, 6), used[0], *counts]
 

@@ -2,9 +2,10 @@
 
 import pytest
 
+import asyncjobs
 from tests.admin.test_doctor import advised, found
 from tests.support import cli
-from tests.support.queues import advance, on_sqlite
+from tests.support.queues import advance, on_sqlite, running
 
 site = cli.site
 
@@ -61,3 +62,22 @@ async def test_a_task_that_mostly_succeeds_or_has_recovered_is_not_named(site, c
     assert await run(50, is_broken=True) == ["failing"]
     advance(site.jobs, 12 * 60)
     assert await run(5, is_broken=False) == []
+
+
+@on_sqlite
+@pytest.mark.parametrize("is_disabled", [False, True])
+async def test_the_advice_for_a_removed_scheduled_task_ends_the_finding(site, database, is_disabled):
+    async with asyncjobs.JobQueue(database) as before:
+        old = before.task(name="old", every=60)(lambda: None)
+        if is_disabled:
+            await old.enqueue()
+            await before.disable(old)
+        else:
+            await before.tasks()
+    advance(site.jobs, 120)
+    async with running(site.jobs):
+        finding = await found(site.jobs, "unknown-task")
+        assert advised(finding, -1) == ["forget", "old"]
+        for command in range(1, 2 + is_disabled):
+            assert (await site.call(*advised(finding, command))).status == 0
+        assert await site.jobs.doctor() == []

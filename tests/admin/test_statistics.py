@@ -191,6 +191,22 @@ async def test_a_large_backlog_is_placed_in_time_from_a_sample(jobs, work, monke
     assert (first.enqueued + second.enqueued, third.enqueued, second.backlog) == (2000, 0, 2000)
 
 
+@on_sqlite
+async def test_a_forgotten_tasks_backlog_ends_in_the_sum_of_all(database):
+    async with asyncjobs.JobQueue(database) as old:
+        await old.task(name="old")(lambda: None).enqueue()
+        await Recorder(store_of(old)).finish()
+    async with asyncjobs.JobQueue(database) as jobs:
+        advance(jobs, 120)
+        await jobs.cancel(task="old")
+        await jobs.forget("old")
+        for _ in range(2):
+            found = await jobs.stats(since=600)
+            assert (found.intervals[-2].backlog, found.total.backlog, found.tasks) == (1, 0, {})
+            assert found.intervals[0].backlog == 0
+            await Recorder(store_of(jobs)).finish()
+
+
 async def test_runners_that_count_at_once_count_each_job_once(database, jobs, work):
     await work.enqueue_many([{}] * 10)
     async with asyncjobs.JobQueue(database) as other:
@@ -300,3 +316,26 @@ def test_percentiles_are_within_their_stated_error():
 async def test_what_cannot_be_answered_is_refused(jobs, work, options, phrase):
     with pytest.raises(asyncjobs.Error, match=phrase):
         await jobs.stats(**options)
+
+
+@on_sqlite
+async def test_the_command_shows_tasks_or_intervals(site):
+    await site.add("greet", 3)
+    await site.add("explode", 2)
+    await site.jobs.run()
+    await site.add("encode")
+
+    table = [line.split() for line in (await site.call("stats")).out.splitlines()]
+    assert [row[:6] for row in table] == [
+        ["task", "enqueued", "done", "failed", "errors", "backlog"],
+        ["encode", "1", "0", "0", "0", "1"],
+        ["explode", "2", "0", "2", "2", "0"],
+        ["greet", "3", "3", "0", "0", "0"],
+        ["(total)", "6", "3", "2", "2", "1"],
+    ]
+    assert table[1][6:] == ["-"] * 6 and all(each.endswith("s") for each in table[3][6:])
+    lines = (await site.call("stats", "greet", "--since", " 7 Days ago")).out.splitlines()
+    assert len(lines) == 2 + 29 and lines[-1].split()[:3] == ["(total)", "3", "3"]
+    found = json.loads((await site.call("stats", "--json", "--interval", "1h")).out)
+    assert (len(found["intervals"]), found["tasks"]["greet"]["duration"]["count"]) == (25, 3)
+    assert (await site.call("stats", "--since", "last night")).refused("since must be", "24h")

@@ -22,7 +22,7 @@ _TRY_AGAIN_AFTER = 0.02
 _LAST_WRITE_WITHIN = 2.0
 # These keep each commit, and each step of the event loop, to a few milliseconds.
 _TASKS_PER_COMMIT = 25
-_SORT_AFTER = 500
+_SORT_AFTER = 300
 
 _NOT_RUN = (Ending.UNSTARTED, Ending.UNFIT)
 
@@ -60,18 +60,21 @@ class Recorder:
         if not attempts:
             return
         by_task = self._unwritten[start_of(self._store.clock())]
-        # Every job passes through this loop, so it calls nothing that it can do without.
+        done, task = Ending.DONE, None
+        # Every job passes through this loop, so it does nothing that it can do without.
         for attempt in attempts:
-            if attempt.outcome.ending in _NOT_RUN:
+            ending, row = attempt.outcome.ending, attempt.row
+            if ending is not done and ending in _NOT_RUN:
                 continue
-            row = attempt.row
-            due, enqueued, started = row.due_at or row.run_at, row.enqueued_at, row.started_at or 0
-            wait = started - (due if due > enqueued else enqueued)
-            timings = by_task[row.task]
-            timings.waits.append(wait / SECOND if wait > 0 else 0.0)
-            timings.durations.append(attempt.seconds)
-            if len(timings.waits) >= _SORT_AFTER:
-                timings.summed()
+            if row.task != task:
+                timings = by_task[task := row.task]
+                if len(timings.waits) >= _SORT_AFTER:
+                    timings.summed()
+                waits, durations = timings.waits, timings.durations
+            due, enqueued = row.due_at or row.run_at, row.enqueued_at
+            wait = (row.started_at or 0) - (due if due > enqueued else enqueued)
+            waits.append(wait / SECOND if wait > 0 else 0.0)
+            durations.append(attempt.seconds)
 
     async def write_if_due(self) -> float:
         """Returns the seconds until the next minute, at whose start it should be called."""

@@ -22,8 +22,8 @@ MINUTES_KEPT = 2 * DAY
 HOURS_KEPT = 30 * DAY
 # How long the rows of each span stay. A period is rounded back to the start of an interval.
 _KEPT = {
-    **dict.fromkeys((MINUTE, 10 * MINUTE), MINUTES_KEPT + HOUR),
-    **dict.fromkeys((HOUR, 6 * HOUR, 2 * DAY), HOURS_KEPT + DAY),
+    **dict.fromkeys((MINUTE, 5 * MINUTE, 20 * MINUTE), MINUTES_KEPT + HOUR),
+    **dict.fromkeys((HOUR, 4 * HOUR, DAY, 5 * DAY), HOURS_KEPT + DAY),
 }
 # The `span` and `at` of the rows that sum all that ever happened.
 EVER = 0
@@ -81,10 +81,19 @@ _ADD_COUNTS = _UPSERT.format(
 )
 _SET_TIMINGS = _UPSERT.format("timings", "timings = excluded.timings")
 _KEY = ("span", "at", "task")
+_COUNT_COLUMNS = (*_KEY, *Counts._fields, "last_job")
 
 
 def start_of(time: int, span: int = MINUTE) -> int:
     return time - time % span
+
+
+def pieces(start: int, now: int) -> Iterator[tuple[int, int]]:
+    """The `span` and `at` of a few rows that cover the time from `start` on."""
+    while start <= now:
+        span = _longest_span(start)
+        yield span, start
+        start += span
 
 
 def counted(tasks: Collection[int] | None = None) -> Operation[dict[int, Counts]]:
@@ -124,7 +133,7 @@ def add_counts(
                 sums[key] = sums[key].plus(counts)
     rows = [(*key, *counts, last_job) for key, counts in sums.items()]
     for chunk in chunks(rows):
-        yield Change(_ADD_COUNTS, fresh=_table((*_KEY, *Counts._fields, "last_job"), chunk))
+        yield Change(_ADD_COUNTS, fresh=_table(_COUNT_COLUMNS, chunk))
     return True
 
 
@@ -178,7 +187,7 @@ def by_task(
     """Each task's sum from the start of a minute until now."""
     sums: dict[int, Sum] = defaultdict(Sum)
     # One at a time, so that no answer keeps the event loop for long.
-    for span, at in _pieces(start, tx.now):
+    for span, at in pieces(start, tx.now):
         _add_rows(sums, (yield _select("task", span, [at], tasks)))
     return sums
 
@@ -191,7 +200,7 @@ def counts_since(
     found = yield Query(
         f"""SELECT task, {sums} FROM :pieces AS piece CROSS JOIN asyncjobs_statistics AS stored
         WHERE stored.span = piece.span AND stored.at = piece.at AND task IN :tasks GROUP BY task""",
-        pieces=_table(("span", "at"), list(_pieces(start, tx.now))),
+        pieces=_table(("span", "at"), list(pieces(start, tx.now))),
         tasks=list(tasks),
     )
     return dict.fromkeys(tasks, Counts()) | {task: Counts(*counts) for task, *counts in found}
@@ -217,17 +226,9 @@ def _longest_span(time: int) -> int:
     return max(span for span in _KEPT if time % span == 0)
 
 
-def _pieces(start: int, now: int) -> Iterator[tuple[int, int]]:
-    """The `span` and `at` of a few rows that cover the time from `start` on."""
-    while start <= now:
-        span = _longest_span(start)
-        yield span, start
-        start += span
-
-
 def _keys(at: int, task: int) -> Iterator[tuple[int, int, int]]:
     """The rows that a task's figures of one minute are added to."""
-    for each in (task, ALL_TASKS):
+    for each in {task, ALL_TASKS}:
         yield EVER, EVER, each
         yield from ((span, start_of(at, span), each) for span in _KEPT)
 

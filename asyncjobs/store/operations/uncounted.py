@@ -14,11 +14,11 @@ from typing import NamedTuple
 from ...core.model import CANCELLED, DELAYED, DONE, FAILED, QUEUED, RUNNING
 from ..sql import Operation, Query, Transaction
 from . import inspection, statistics, tallies
-from .statistics import MINUTE, Counts, Increase, start_of
+from .statistics import ALL_TASKS, MINUTE, Counts, Increase, start_of
 from .tallies import ERRORS, PURGED, Tally
 
 # At most so many jobs are looked at to tell in which minutes they were enqueued.
-_SAMPLE = 5000
+_SAMPLE = 2000
 _LAST_JOB = "SELECT id FROM asyncjobs_jobs ORDER BY id DESC LIMIT 1"
 
 _Tallies = Mapping[tuple[int, int], Tally]
@@ -50,7 +50,7 @@ def find(tx: Transaction, minute: int | None = None) -> Operation[Uncounted]:
     [[last_job]] = yield Query(f"SELECT coalesce(({_LAST_JOB}), 0)")
     latest = start_of(tx.now) if minute is None else minute
     arrivals = (yield from _arrivals(last_job, latest)) if minute is None else {}
-    increases = list(endings(tallied, before, latest))
+    increases = [*_forgotten(before, latest), *endings(tallied, before, latest)]
     for task, states in live.items():
         gone = (tallied.get((task, state), Tally()) for state in (DONE, FAILED, CANCELLED, PURGED))
         enqueued = sum(states[:DONE]) + sum(tally.total for tally in gone)
@@ -68,6 +68,13 @@ def endings(tallied: _Tallies, before: Mapping[int, Counts], latest: int) -> Ite
             yield Increase(min(start_of(tally.last_at), latest), task, Counts(**{name: new}))
 
 
+def _forgotten(before: Mapping[int, Counts], latest: int) -> Iterator[Increase]:
+    """A forgotten task's rows are deleted, but its last backlog is still in the sum of all."""
+    known = sum(counts.growth for task, counts in before.items() if task != ALL_TASKS)
+    if growth := known - before[ALL_TASKS].growth:
+        yield Increase(latest, ALL_TASKS, Counts(growth=growth))
+
+
 class _Arrival(NamedTuple):
     """Jobs of one task that were enqueued in one minute, and how many of them had to wait."""
 
@@ -78,7 +85,13 @@ class _Arrival(NamedTuple):
 
 def _arrivals(last_job: int, latest: int) -> Operation[dict[int, list[_Arrival]]]:
     """When the new jobs came, which matters if no runner was there to count them."""
-    ids = range((yield from statistics.last_counted_job()) + 1, last_job + 1)
+    first = yield Query(
+        "SELECT id, enqueued_at FROM asyncjobs_jobs WHERE id > :counted ORDER BY id LIMIT 1",
+        counted=(yield from statistics.last_counted_job()),
+    )
+    if not first or first[0][1] >= latest:
+        return {}
+    ids = range(first[0][0], last_job + 1)
     found = yield Query(
         f"""SELECT task, enqueued_at / {MINUTE}, count(*), count(
             CASE WHEN coalesce(due_at, run_at) <= enqueued_at
