@@ -207,6 +207,17 @@ def _looking(commands: _Commands) -> None:
     groups.value("--limit", "N", values.limit, "list at most N groups (default 100), or all")
     groups.flag("--json", "print JSON")
 
+    stats = commands.add(
+        "stats",
+        "say how many jobs came, ended and failed, and how long they waited and ran",
+        "--db jobs.db",
+        "--db jobs.db send_welcome --since 7d",
+    )
+    stats.add_argument("task", metavar="TASK", nargs="?", help="show this task, over time")
+    stats.add_argument("--since", metavar="T", default="24h", help="default 24h; or 2027-01-31")
+    stats.value("--interval", "S", values.duration, "a row for each 1m, 10m, 1h, 1d...")
+    stats.flag("--json", "print JSON")
+
     doctor = commands.add("doctor", "say why jobs are waiting, and what fixes it", "--db jobs.db")
     doctor.flag("--json", "print JSON")
 

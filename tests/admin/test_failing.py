@@ -66,7 +66,9 @@ async def test_a_task_that_mostly_succeeds_or_has_recovered_is_not_named(site, c
 
 @on_sqlite
 @pytest.mark.parametrize("is_disabled", [False, True])
-async def test_the_advice_for_a_removed_scheduled_task_ends_the_finding(site, database, is_disabled):
+async def test_the_advice_for_a_removed_scheduled_task_ends_the_finding(
+    site, database, is_disabled
+):
     async with asyncjobs.JobQueue(database) as before:
         old = before.task(name="old", every=60)(lambda: None)
         if is_disabled:
