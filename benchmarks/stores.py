@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -102,10 +102,13 @@ class Stores(ExitStack):
             self._shared[backlog] = database
         return self._shared[backlog]
 
-    @contextmanager
-    def fresh(self, backlog: Backlog | None = None) -> Iterator[str]:
+    def fresh(self, backlog: Backlog | None = None) -> AbstractContextManager[str]:
         """A database of the block's own: empty, or a copy of the one with this backlog."""
-        original = self.shared(backlog) if backlog else None
+        return self.copy_of(self.shared(backlog) if backlog else None)
+
+    @contextmanager
+    def copy_of(self, original: str | None) -> Iterator[str]:
+        """The same for any database that is not open."""
         if self.kind == "postgres":
             name = original.rpartition("/")[2] if original else "template1"
             url = self.postgres.create_database(template=name)

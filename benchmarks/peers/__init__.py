@@ -12,6 +12,7 @@ from functools import partial
 
 from ..harness import Case, Row, Sample, attempt, interleave, not_installed, progress
 from ..options import add_common_arguments, choose
+from ..processes import Child
 from ..relay import distant
 from ..report import Target, print_rows, publish, ratio
 from ..servers import Redis, redis_available
@@ -78,7 +79,16 @@ class _Arena(ExitStack):
         self._entrants, self._scale, self._distance = entrants, scale, distance
         kinds = {entrant.store for entrant in entrants.values()} & {"sqlite", "postgres"}
         self._stores = {kind: self.enter_context(Stores(kind, distance=distance)) for kind in kinds}
+        self._templates: dict[Entrant, str] = {}
         self.versions: dict[str, str] = {}
+
+    def _template(self, entrant: Entrant) -> str:
+        """A PostgreSQL database with its tables, to copy: making them can take seconds."""
+        if entrant not in self._templates:
+            self._templates[entrant] = self._stores["postgres"].postgres.create_database()
+            with Child() as child:
+                child.call(trials.create_tables, entrant, self._templates[entrant])
+        return self._templates[entrant]
 
     @contextmanager
     def _location(self, entrant: Entrant) -> Iterator[str]:
@@ -89,7 +99,8 @@ class _Arena(ExitStack):
                 self.versions["redis"] = redis.version
                 yield url
         else:
-            with self._stores[entrant.store].fresh() as database:
+            template = self._template(entrant) if entrant.store == "postgres" else None
+            with self._stores[entrant.store].copy_of(template) as database:
                 self.versions |= self._stores[entrant.store].versions
                 yield database
 

@@ -38,6 +38,11 @@ async def _fill_in_bulk(entrant: Any, location: str, jobs: int) -> Sample:
         return {"bulk/s": jobs / (time.monotonic() - began)}
 
 
+async def create_tables(entrant: Any, location: str) -> None:
+    async with entrant.open(location, noop):
+        pass
+
+
 async def _enqueue_one(entrant: Any, location: str) -> None:
     async with entrant.open(location, noop) as client:
         await client.enqueue(1)
