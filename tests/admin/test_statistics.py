@@ -230,6 +230,21 @@ async def test_an_idle_queue_is_neither_counted_nor_written(jobs, work, database
         assert watcher.execute("PRAGMA data_version").fetchone() == before
 
 
+@on_sqlite
+async def test_a_runner_stores_each_minute_when_it_is_over(jobs, work):
+    to_next(jobs, 60)
+    recorder = Recorder(store_of(jobs))
+    for count in (3, 0, 2):
+        await work.enqueue_many([{}] * count)
+        assert 0 < await recorder.write_if_due() <= 60
+        # With the jobs gone, only what was stored in time can tell their minutes.
+        await jobs.purge()
+        advance(jobs, 60)
+        await recorder.write_if_due()
+    found = await jobs.stats(since=180)
+    assert [each.enqueued for each in found.intervals] == [3, 0, 2, 0]
+
+
 async def test_an_apps_open_transaction_holds_nothing_up(postgres_url):
     async with asyncjobs.JobQueue(postgres_url) as jobs:
         work = jobs.task(name="work")(lambda: None)

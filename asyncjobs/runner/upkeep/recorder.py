@@ -21,7 +21,7 @@ _PAUSE_PER_TASK = 0.05
 _TRY_AGAIN_AFTER = 0.02
 _LAST_WRITE_WITHIN = 2.0
 # These keep each commit, and each step of the event loop, to a few milliseconds.
-_TASKS_PER_COMMIT = 25
+_TASKS_PER_COMMIT = 50
 _SORT_AFTER = 300
 
 _NOT_RUN = (Ending.UNSTARTED, Ending.UNFIT)
@@ -93,23 +93,26 @@ class Recorder:
         with suppress(StoreError, TimeoutError):
             async with asyncio.timeout(_LAST_WRITE_WITHIN), self._writing:
                 await self._write_timings()
-                await self._count()
+                await self._count(is_last=True)
 
-    async def _count(self) -> None:
+    async def _count(self, *, is_last: bool = False) -> None:
+        """Store the counts of the minutes that are over, and the last time those of this one."""
         store, last = self._store, self._counted_minute
         minute, mark = start_of(store.clock()), await store.read(uncounted.mark)
         if mark != self._counted_mark:
             was_there = last in (minute, minute - MINUTE)
             found = await store.read(uncounted.find, last if was_there else None)
+            due = [each for each in found.increases if is_last or each.at < minute]
             by_task: dict[int, list[Increase]] = defaultdict(list)
-            for increase in found.increases:
+            for increase in due:
                 by_task[increase.task].append(increase)
             for some in chunks(list(by_task.values()), _TASKS_PER_COMMIT):
                 increases = [increase for of_task in some for increase in of_task]
                 await self._write(statistics.add_counts, increases, found.before, found.last_job)
-            if by_task and minute != last:
+            if due:
                 await store.write(statistics.prune)
-        self._counted_minute, self._counted_mark = minute, mark
+            self._counted_mark = mark if len(due) == len(found.increases) else ()
+        self._counted_minute = minute
 
     async def _write_timings(self) -> int:
         """Returns for how many tasks it had any."""

@@ -8,6 +8,7 @@ Only runners write here, under a lock of its own that they never wait for.
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from operator import add
 from typing import Any, NamedTuple
 
@@ -71,17 +72,22 @@ class Increase(NamedTuple):
 
 
 _COUNTS = ", ".join(Counts._fields)
-_UPSERT = """INSERT INTO asyncjobs_statistics AS stored (span, at, task, {0})
-SELECT span, at, task, {0} FROM :fresh AS fresh WHERE true
-ON CONFLICT (span, at, task) DO UPDATE SET {1}"""
-_ADD_COUNTS = _UPSERT.format(
-    f"{_COUNTS}, last_job",
-    ", ".join(f"{name} = stored.{name} + excluded.{name}" for name in Counts._fields)
-    + ", last_job = excluded.last_job",
-)
-_SET_TIMINGS = _UPSERT.format("timings", "timings = excluded.timings")
-_KEY = ("span", "at", "task")
-_COUNT_COLUMNS = (*_KEY, *Counts._fields, "last_job")
+_SUMS = ", ".join(f"CAST(sum({name}) AS BIGINT)" for name in Counts._fields)
+_SPANS = " UNION ALL ".join(f"SELECT {span} AS span" for span in (EVER, *_KEPT))
+# The keys of the rows that the figures of a minute are added to.
+_KEYS = f"span, CASE span WHEN {EVER} THEN {EVER} ELSE at - at % span END AS start, task"
+_IN_EACH_SPAN = f":fresh AS fresh CROSS JOIN ({_SPANS}) AS spans"
+_ADD_COUNTS = f"""INSERT INTO asyncjobs_statistics AS stored (span, at, task, {_COUNTS}, last_job)
+SELECT {_KEYS}, {_SUMS}, :last_job FROM {_IN_EACH_SPAN} WHERE true GROUP BY 1, 2, 3
+ON CONFLICT (span, at, task) DO UPDATE SET last_job = excluded.last_job,
+{", ".join(f"{name} = stored.{name} + excluded.{name}" for name in Counts._fields)}"""
+_TIMINGS = f"""SELECT span, start, task, (
+    SELECT timings FROM asyncjobs_statistics
+    WHERE span = wanted.span AND at = wanted.start AND task = wanted.task
+) FROM (SELECT {_KEYS} FROM {_IN_EACH_SPAN}) AS wanted"""
+_SET_TIMINGS = """INSERT INTO asyncjobs_statistics (span, at, task, timings)
+SELECT span, at, task, timings FROM :fresh AS fresh WHERE true
+ON CONFLICT (span, at, task) DO UPDATE SET timings = excluded.timings"""
 
 
 def start_of(time: int, span: int = MINUTE) -> int:
@@ -126,14 +132,14 @@ def add_counts(
     if not (yield from _try_lock(tx)):
         return False
     stored = yield from counted({each.task for each in increases})
-    sums: dict[tuple[int, int, int], Counts] = defaultdict(Counts)
+    fresh: dict[tuple[int, int], Counts] = defaultdict(Counts)
     for at, task, counts in increases:
         if stored[task] == before[task]:
-            for key in _keys(at, task):
-                sums[key] = sums[key].plus(counts)
-    rows = [(*key, *counts, last_job) for key, counts in sums.items()]
-    for chunk in chunks(rows):
-        yield Change(_ADD_COUNTS, fresh=_table(_COUNT_COLUMNS, chunk))
+            for each in {task, ALL_TASKS}:
+                fresh[at, each] = fresh[at, each].plus(counts)
+    for chunk in chunks([(*key, *counts) for key, counts in fresh.items()]):
+        table = _table(("at", "task", *Counts._fields), chunk)
+        yield Change(_ADD_COUNTS, fresh=table, last_job=last_job)
     return True
 
 
@@ -141,23 +147,17 @@ def add_timings(tx: Transaction, at: int, by_task: Mapping[int, Sum]) -> Operati
     """Add the timings of one minute. Returns as `add_counts` does."""
     if not (yield from _try_lock(tx)):
         return False
-    sums: dict[tuple[int, ...], Sum] = defaultdict(Sum)
-    for task, timed in by_task.items():
-        packed = timed.packed_timings()
-        for key in _keys(at, task):
-            sums[key].add_timings(packed)
-    stored = yield Query(
-        """SELECT span, at, task, (
-            SELECT timings FROM asyncjobs_statistics
-            WHERE span = wanted.span AND at = wanted.at AND task = wanted.task
-        ) FROM :wanted AS wanted""",
-        wanted=_table(_KEY, list(sums)),
-    )
-    for *place, timings in stored:
-        if timings:
-            sums[tuple(place)].add_timings(json.loads(timings))
-    rows = [(*key, _to_json(each.packed_timings())) for key, each in sums.items()]
-    yield Change(_SET_TIMINGS, fresh=_table((*_KEY, "timings"), rows))
+    fresh = {task: timed.packed_timings() for task, timed in by_task.items()}
+    fresh[ALL_TASKS] = _merged(*fresh.values())
+    stored = yield Query(_TIMINGS, fresh=Rows(task=list(fresh), at=[at] * len(fresh)))
+
+    # A task's rows are often the same, as when it was idle before.
+    @cache
+    def added(task: int, timings: str | None) -> str:
+        return _to_json(_merged(fresh[task], json.loads(timings)) if timings else fresh[task])
+
+    rows = [(span, start, task, added(task, timings)) for span, start, task, timings in stored]
+    yield Change(_SET_TIMINGS, fresh=_table(("span", "at", "task", "timings"), rows))
     return True
 
 
@@ -196,9 +196,8 @@ def counts_since(
     tx: Transaction, start: int, tasks: Collection[int]
 ) -> Operation[dict[int, Counts]]:
     """The same without timings, which is quicker."""
-    sums = ", ".join(f"CAST(sum({name}) AS BIGINT)" for name in Counts._fields)
     found = yield Query(
-        f"""SELECT task, {sums} FROM :pieces AS piece CROSS JOIN asyncjobs_statistics AS stored
+        f"""SELECT task, {_SUMS} FROM :pieces AS piece CROSS JOIN asyncjobs_statistics AS stored
         WHERE stored.span = piece.span AND stored.at = piece.at AND task IN :tasks GROUP BY task""",
         pieces=_table(("span", "at"), list(pieces(start, tx.now))),
         tasks=list(tasks),
@@ -226,11 +225,11 @@ def _longest_span(time: int) -> int:
     return max(span for span in _KEPT if time % span == 0)
 
 
-def _keys(at: int, task: int) -> Iterator[tuple[int, int, int]]:
-    """The rows that a task's figures of one minute are added to."""
-    for each in {task, ALL_TASKS}:
-        yield EVER, EVER, each
-        yield from ((span, start_of(at, span), each) for span in _KEPT)
+def _merged(*timings: Sequence[Sequence[float]]) -> list[list[float]]:
+    total = Sum()
+    for each in timings:
+        total.add_timings(each)
+    return total.packed_timings()
 
 
 def _table(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> Rows:
