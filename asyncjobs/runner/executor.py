@@ -84,7 +84,7 @@ class Executor:
             pacer=self.pacer,
             unfit=self._unfit,
             workers=self.workers,
-            workflows=Workflows(session.store),
+            workflows=Workflows(session.store, session.request_claim),
             has_middlewares=bool(self.workers.middlewares),
             running_job=running_job,
             shutdown_sentinel=loop.create_task(asyncio.Event().wait(), context=Context()),

@@ -34,6 +34,7 @@ class Workflow:
 
     def __init__(self, workflows: Workflows, attempt: Attempt) -> None:
         self._store = workflows.store
+        self._request_claim = workflows.request_claim
         self._attempt = attempt
         self._replayed = 0
         self.run = Run(workflows, attempt)
@@ -225,6 +226,8 @@ class Workflow:
             if settled is None:
                 raise ClaimLost
             run.journal.stored(settled.step)
+            if wait.children:
+                self._request_claim()
             return settled
 
         task, asking = run.begin(), None

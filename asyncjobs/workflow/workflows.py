@@ -1,7 +1,7 @@
 """What the workflows of one runner share: reading their steps, and being put to sleep."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import Context
 from time import monotonic
 from typing import Protocol
@@ -38,8 +38,9 @@ class Sleeper(Protocol):
 class Workflows:
     """Reads the steps of many jobs at once, and looks after the jobs that wait."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, request_claim: Callable[[], None]) -> None:
         self.store = store
+        self.request_claim = request_claim
         self._wanted: list[int] = []
         self._reading: asyncio.Task[dict[int, list[StepRow]]] | None = None
         self._sleepers: set[Sleeper] = set()

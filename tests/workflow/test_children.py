@@ -278,3 +278,18 @@ async def test_a_cancelled_sequence_resumes_and_a_unique_one_never_overlaps(data
         for each in job, *twins:
             await each.result(0)
     assert calls == list("abb" * 3)
+
+
+@on_sqlite
+async def test_a_parent_with_many_steps_stays_awake_for_a_short_child(
+    jobs, start, work, monkeypatch
+):
+    monkeypatch.setattr("asyncjobs.workflow.waiting._LINGER_PER_STEP", 60)
+
+    async def flow(job):
+        return [await job.run(f"child-{number}", work.call()) for number in range(20)]
+
+    job = await start(flow, concurrency=1)
+    async with running(jobs):
+        assert await job.result(5) == ["done"] * 20
+    assert (await jobs.get(job.id)).row.claim == 1
