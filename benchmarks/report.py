@@ -18,6 +18,7 @@ from .harness import Row, figure, not_installed
 PACKAGES = [
     *("aiohttp-asyncjobs", "aiohttp", "aiosqlite", "anyio", "asyncpg", "uvicorn", "uvloop"),
     *("pydantic", "aiojobs", "cairnq", "huey", "pgqueuer", "taskiq", "taskiq-redis", "hiredis"),
+    *("dbos", "absurd-sdk", "unhinged", "temporalio"),
     *("awa-pg", "flexiq"),
 ]
 

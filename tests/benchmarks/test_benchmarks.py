@@ -261,6 +261,13 @@ def test_the_comparison_puts_us_through_every_trial(medians):
     assert min(ours.values()) > 0
 
 
+def test_workflows_are_measured_at_each_number_of_callers(medians):
+    ours = medians("workflows --only asyncjobs-sqlite --repeats 1 --scale 0.05")["asyncjobs-sqlite"]
+
+    assert ours.pop("best/s") == max(ours.values())
+    assert len(ours) == 3 and min(ours.values()) > 0
+
+
 def test_a_feature_brings_its_baseline_along(medians):
     rows = medians("features --only million-paused keys --repeats 1 --scale 0.01")
 

@@ -1,4 +1,5 @@
 import asyncio
+import json
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -7,6 +8,8 @@ import pytest
 
 import asyncjobs
 from asyncjobs.testing import isolated
+from asyncjobs.web.dashboard import workflows as dashboard_workflows
+from asyncjobs.web.dashboard.parameters import Parameters
 from tests.support.queues import advance, eventually, on_sqlite, reaches, running
 
 DAY = 86400
@@ -222,6 +225,9 @@ async def test_the_loser_of_a_race_takes_no_signal_in_a_replay(jobs, start):
         await job.signal(name, name * 2)
     await jobs.run()
     assert await job.result(0) == ("b", "aa")
+    reply = await dashboard_workflows.steps(jobs, Parameters(), str(job.id))
+    shown = [(step["status"], step["result"]) for step in json.loads(reply.body)["steps"]]
+    assert shown == [("cancelled", None), ("done", '"bb"'), ("done", '"aa"')]
 
 
 async def test_a_wait_that_is_cancelled_as_it_receives_gives_the_signal_back(jobs, start):

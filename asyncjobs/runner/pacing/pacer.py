@@ -148,6 +148,8 @@ class Pacer:
                         cancel_again = _defer_cancellation(cancellation)
                     on_wait(False)
         finally:
+            # Its traceback leads back to this frame, and collecting such cycles pauses the app.
+            thrown = None
             cost.job_ended(used)
             if booked > used:
                 self.admission.book(used - booked)

@@ -47,6 +47,8 @@ def _step(step: StepRow) -> dict[str, object]:
     result = step.result
     if result is not None and step.status == Status.FAILED:
         error, result = step_errors.summary(result), None
+    elif step.status == Status.CANCELLED:
+        result = None
     elif result is not None and len(result) > _LONGEST_RESULT:
         result = f"{result[:_LONGEST_RESULT]}…"
     elif result is not None and step.kind == Kind.WAIT_FOR:
