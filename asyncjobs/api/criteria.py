@@ -109,7 +109,9 @@ def _as_stored(name: str, value: object) -> Any:
         return value.name
     try:
         return untagged(json.loads(encode_value(value, name)))
-    except NotStorable:
+    except NotStorable as error:
+        if isinstance(value, float):
+            raise InvalidValue(f"no job can match where's {name!r}: {error}") from None
         raise InvalidType(
             f"where cannot compare {name!r} with this {type(value).__name__}: give plain data, and "
             "for an instance a dict of its fields"
