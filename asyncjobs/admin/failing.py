@@ -108,11 +108,11 @@ def _finding(task: TaskInfo, period: int, counts: Counts, error: str) -> Finding
         if task.counts["failed"]
         else f"run `asyncjobs retry --type {name} --status delayed`, or let the retries come."
     )
+    for_good = f", and {amount(counts.failed, 'job')} failed for good" if counts.failed else ""
     return Finding(
         "failing",
         f"{task.handle} keeps failing: {wrong:,} of {wrong + counts.done:,} attempts in the last "
-        f"{span(period / SECOND)} went wrong, and {amount(counts.failed, 'job')} ran out of "
-        f"attempts. Its commonest error is: {error}",
+        f"{span(period / SECOND)} went wrong{for_good}. Its commonest error is: {error}",
         f"`asyncjobs show --list --type {name} --status {states}` lists its jobs with their "
         f"errors. Once the cause is removed, {again}",
         task.handle,

@@ -27,7 +27,7 @@ jobs = asyncjobs.JobQueue({database!r})
 @jobs.task
 async def work(number: int) -> None: ...
 """
-READING_COMMANDS = ["show", "show --list", "tasks", "doctor"]
+READING_COMMANDS = ["show", "show --list", "tasks", "stats", "doctor"]
 OTHER_COMMANDS = ["reenable --dry-run", 'enqueue work {"number":1}', "run --maxjobs 1"]
 VIEWS = [
     "api/overview",

@@ -152,3 +152,9 @@ async def test_a_cron_url_with_an_id_still_runs_its_task(jobs):
     async with operating(jobs) as admin:
         status, job = await admin.send("GET", signed_url(TOKEN, f"/tasks/{task.id}/run"), {})
     assert (status, job["task"]) == (200, "back_up")
+
+
+async def test_statistics_begin_with_the_jobs_that_have_not_ended(jobs):
+    unfinished = await jobs.list(state=["queued", "delayed", "running"])
+    total = (await jobs.stats(since="30d")).total
+    assert (total.enqueued, total.done, total.failed) == (len(unfinished), 0, 0)
