@@ -142,11 +142,14 @@ for script, letter in {"cyrillic": "ж", "emoji": "🙂"}.items():
     FLOWS[f"args-{script}-10kb"] = replace(
         FLOWS["args-text-10kb"], argument=text, baseline="args-text-10kb"
     )
+_TWO_KB = Flow(5000, argument=partial("x".__mul__, 2000))
 _NINE_KB = Flow(2000, argument=partial(_model, 13_500), modules=("pydantic",))
 FLOWS |= {
     "model-by-hand": replace(_NINE_KB, by_hand=True),
     "model": replace(_NINE_KB, baseline="model-by-hand"),
     "threads": Flow(job=plain_noop),
+    "args-text-2kb": _TWO_KB,
+    "threads-2kb": replace(_TWO_KB, job=plain_noop, baseline="args-text-2kb"),
     "threads-waiting": Flow(1000, plain_wait),
     "processes": Flow(5000, plain_noop, options={"process": True}),
     "processes-computing": Flow(200, plain_compute, options={"process": True}),
@@ -169,7 +172,7 @@ async def _run(database: str, name: str, count: int, seconds: float) -> Sample:
     jobs = asyncjobs.JobQueue(database, middlewares=[count_in_parent] * ("process" in flow.options))
     argument: Any = flow.argument() if flow.argument else None
     job_for = _validating if flow.by_hand else _taking
-    job = flow.job if argument is None else job_for(type(argument))
+    job = flow.job if argument is None or flow.job is not noop else job_for(type(argument))
     tasks = [jobs.task(name=f"flow_{n}", **flow.options)(job) for n in range(flow.tasks)]
     if flow.behind:
         jobs.task(name="work", rate_limit=(1, 3600) if flow.behind == "limited" else None)(_parked)
