@@ -12,6 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ..core.errors import InvalidValue, StoreError
+from ..core.json_text import VALUE_COLUMNS, in_ascii
 from ..store import Database, new_store
 from ..store.base import Store
 from ..store.location import parse
@@ -47,6 +48,12 @@ class _Summary(NamedTuple):
             # SQLite may miss the last bit of a fraction that it is given as text.
             records = [
                 row if row[at] is None else (*row[:at], f"{row[at]:.12g}", *row[at + 1 :])
+                for row in records
+            ]
+        for at in (at for at, column in enumerate(table.columns) if column in VALUE_COLUMNS):
+            # A database that is not in UTF-8 keeps the same values in ASCII.
+            records = [
+                row if (row[at] or "").isascii() else (*row[:at], in_ascii(row[at]), *row[at + 1 :])
                 for row in records
             ]
         return _Summary(self.rows + len(records), self.checksum + sum(map(hash, records)))
@@ -87,7 +94,7 @@ class _End(NamedTuple):
         """Go through a table. Each page is read while `use` works on the one before."""
 
         def read(after: Row | None, most: int) -> asyncio.Future[Page]:
-            answer = self.store.read(copying.page, self.dialect, table, after, most)
+            answer = self.store.read(copying.page, table, after, most)
             return asyncio.ensure_future(answer)
 
         ahead, summary = read(None, _FIRST_PAGE), _Summary()

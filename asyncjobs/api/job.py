@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, Generic, TypeVar, cast
 
 from ..codec import decode_value, encode_value
-from ..core import history, keys, options, transitions
+from ..core import history, json_text, keys, options, transitions
 from ..core.errors import InvalidValue, JobFailed, JobNotFound, ResultTimeout, UsageError
 from ..core.model import CANCELLED, DONE, IN_ORDER, STATES, JobFilter, JobRow, State, to_datetime
 from ..core.options import Duration
@@ -248,7 +248,7 @@ class Job(Generic[R_co]):
         what = f"the value of the signal {name!r}"
         signal = SignalRow(self.id, stored_name(name, "a signal"), encode_value(value, what))
         session = await self._open_session()
-        delivery = await session.store.gather(signals.send, signal, len(signal.payload))
+        delivery = await session.store.gather(signals.send, signal, json_text.size(signal.payload))
         if delivery is Delivery.JOB_IS_GONE:
             raise _not_found(self.id)
         if delivery is Delivery.TOO_MANY:

@@ -8,6 +8,7 @@ from functools import cached_property
 from inspect import Parameter
 from typing import Any
 
+from ..core import json_text
 from ..core.errors import InvalidType, did_you_mean
 from .classes import Classes
 from .parameters import is_placeholder, parameters_of, placeholder_hint
@@ -171,7 +172,7 @@ class Signature:
         sizes = {}
         for name, value in named.items():
             try:
-                sizes[name] = len(write(value, self._classes, MOST_LEVELS))
+                sizes[name] = json_text.size(write(value, self._classes, MOST_LEVELS))
             except Refusal:
                 return name
         return max(sizes, key=sizes.__getitem__)

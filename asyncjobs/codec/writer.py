@@ -4,8 +4,10 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable
+from json.encoder import encode_basestring, encode_basestring_ascii
 from typing import Any
 
+from ..core import json_text
 from ..core.errors import NotStorable
 from ..core.standard import standard
 from .advice import advice
@@ -23,24 +25,26 @@ _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 _LONGEST_PATH = 8
 
 
-def _reusable_encoder() -> Callable[[Any, int], Iterable[str]]:
+def _reusable_encoder(*, ensure_ascii: bool) -> Callable[[Any, int], Iterable[str]]:
     """A function of a value and an indentation of 0, which gives the pieces of its JSON.
 
     `JSONEncoder` builds its C encoder anew for each value, which slows bulk enqueues by a tenth.
     That encoder is private to CPython, so the public way stands in if it is missing or changes.
     """
-    public = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False)
+    public = json.JSONEncoder(
+        separators=(",", ":"), ensure_ascii=ensure_ascii, check_circular=False, allow_nan=False
+    )
     try:
-        from _json import encode_basestring_ascii, make_encoder
+        from _json import make_encoder
 
-        return make_encoder(
-            None, public.default, encode_basestring_ascii, None, ":", ",", False, False, False
-        )
+        quote = encode_basestring_ascii if ensure_ascii else encode_basestring
+        return make_encoder(None, public.default, quote, None, ":", ",", False, False, False)
     except (ImportError, TypeError):
         return lambda value, _: [public.encode(value)]
 
 
-_json_chunks = _reusable_encoder()
+_ascii_chunks = _reusable_encoder(ensure_ascii=True)
+_unescaped_chunks = _reusable_encoder(ensure_ascii=False)
 
 
 def encode_value(value: object, what: str, classes: Classes | None = None) -> str:
@@ -52,9 +56,16 @@ def encode_value(value: object, what: str, classes: Classes | None = None) -> st
 
 
 def write(value: object, classes: Classes | None, levels: int) -> str:
-    """One line of ASCII JSON. Raises `Refusal`."""
-    text = "".join(_json_chunks(_Writer(classes).plain(value, levels), 0))
-    if len(text) > MOST_BYTES:
+    """One line of JSON, which UTF-8 can hold. Raises `Refusal`."""
+    writer = _Writer(classes)
+    plain = writer.plain(value, levels)
+    if writer.is_ascii:
+        text = "".join(_ascii_chunks(plain, 0))
+        size = len(text)
+    else:
+        text = json_text.in_utf8("".join(_unescaped_chunks(plain, 0)))
+        size = json_text.size(text)
+    if size > MOST_BYTES:
         raise Refusal(_TOO_LARGE)
     return text
 
@@ -81,11 +92,12 @@ class _Writer:
     value, or a small one whose shared parts would multiply, is refused before any text is made.
     """
 
-    __slots__ = ("classes", "room")
+    __slots__ = ("classes", "is_ascii", "room")
 
     def __init__(self, classes: Classes | None) -> None:
         self.classes = classes
         self.room = MOST_BYTES
+        self.is_ascii = True
 
     def plain(self, value: Any, levels: int) -> Any:
         kind, tag = type(value), None
@@ -96,7 +108,7 @@ class _Writer:
             if size > self.room:
                 raise Refusal(_TOO_LARGE)
             for key in value:
-                if type(key) is not str or not (key.isascii() or _survives(key)):
+                if type(key) is not str or not (key.isascii() or self._survives(key)):
                     return self._pairs(value, levels)
                 size += len(key)
             if len(value) == 1 and key[:1] == "$":
@@ -153,7 +165,7 @@ class _Writer:
         kind = type(value)
         if kind is str:
             self._spend(len(value))
-            if not (value.isascii() or _survives(value)):
+            if not (value.isascii() or self._survives(value)):
                 raise Refusal("has two surrogates in a row, which would come back as one character")
             return value
         if kind is int and value.bit_length() <= _MOST_DECIMAL_BITS:
@@ -203,6 +215,12 @@ class _Writer:
         if self.room < 0:
             raise Refusal(_TOO_LARGE)
 
-
-def _survives(text: str) -> bool:
-    return not _SURROGATE_PAIR.search(text)
+    def _survives(self, text: str) -> bool:
+        """For a text that is not ASCII."""
+        self.is_ascii = False
+        try:
+            # Only a surrogate makes this fail, and it is several times as fast as the search.
+            text.encode()
+        except UnicodeEncodeError:
+            return not _SURROGATE_PAIR.search(text)
+        return True

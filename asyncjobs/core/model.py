@@ -117,7 +117,7 @@ class NewJob(NamedTuple):
 
 
 class JobRow(NamedTuple):
-    """A stored job. Every text is ASCII JSON."""
+    """A stored job. Every text is JSON, spelled as `json_text.py` says."""
 
     id: int
     task: int

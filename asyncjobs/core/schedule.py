@@ -79,7 +79,7 @@ class IntervalSchedule:
 
 
 class ScheduleRow(NamedTuple):
-    """A stored schedule. Every text but those of its timing is ASCII JSON."""
+    """A stored schedule. Every text but those of its timing is JSON."""
 
     task: int
     # `None` for the task's own `cron=` or `every=`.

@@ -32,7 +32,7 @@ class Status(StrEnum):
 
 
 class StepRow(NamedTuple):
-    """One record of a job. Every text is ASCII JSON."""
+    """One record of a job. Every text is JSON, spelled as `json_text.py` says."""
 
     job: int
     # A string. The names of waits and of `once` are lists, so that they clash with no step's.

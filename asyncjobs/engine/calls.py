@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, Generic, TypedDict, TypeVar
 
-from ..core import options
+from ..core import json_text, options
 from ..core.errors import InvalidType, InvalidValue
 from ..core.keys import stored_key
 from ..core.model import DEFAULT_DEADLINE, IN_ORDER, Extras, NewJob, from_datetime, micros
@@ -190,7 +190,8 @@ def _with_extras(job: NewJob, definition: Definition, given: CallOptions) -> New
 def check_size(calls: Sequence[NewJob]) -> None:
     """Refuse an all-or-nothing enqueue that would hold the write lock for too long."""
     jobs = [*calls, *(job for call in calls if call.children for job in call.descendants())]
-    size = sum([len(job.arguments) + len(job.metadata or "") for job in jobs])
+    size = sum(json_text.sizes([job.arguments for job in jobs]))
+    size += sum([len(job.metadata) for job in jobs if job.metadata])
     if len(jobs) - len(calls) > MOST_AT_ONCE or size > MOST_BYTES_AT_ONCE:
         raise InvalidValue(
             f"these {len(jobs):,} jobs hold {size / 2**20:.0f} MiB of arguments and metadata, and "

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..codec import encode_value
+from ..core import json_text
 from ..core.errors import InvalidValue, TaskNotFound
 from ..core.model import SECOND
 from ..core.task_row import TaskRow
@@ -106,4 +107,4 @@ class _ForeignSignature(TaskSignature):
             parameter = parameters.get(name, others)
             if value is not None and parameter and parameter.annotation is OwnersClass:
                 stored[name] = {UNCONVERTED_TAG: value}
-        return json.dumps(stored, separators=(",", ":"))
+        return json_text.dumps(stored)

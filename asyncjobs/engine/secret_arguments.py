@@ -9,7 +9,7 @@ from urllib.parse import quote, quote_plus
 
 from ..codec import decode_value
 from ..codec.parameters import parameters_of
-from ..core import options
+from ..core import json_text, options
 from ..core.errors import InvalidValue, did_you_mean
 from ..core.task_row import SECRET_KEY_PREFIX
 
@@ -41,7 +41,7 @@ def hidden(stored: str, names: Set[str]) -> str:
     if not names or not stored:
         return stored
     named = json.loads(stored)
-    return json.dumps(named | _placeholders(named, names))
+    return json_text.dumps(named | _placeholders(named, names))
 
 
 def decoded(
@@ -59,9 +59,7 @@ def erased(stored: str, names: Set[str]) -> str | None:
     """A stored call as it is kept when its job is done, or `None` if it holds no secret."""
     named = json.loads(stored)
     secrets = named.keys() & names
-    # Without spaces, as every stored call is: searches rely on that.
-    kept = named | dict.fromkeys(secrets, _ERASED)
-    return json.dumps(kept, separators=(",", ":")) if secrets else None
+    return json_text.dumps(named | dict.fromkeys(secrets, _ERASED)) if secrets else None
 
 
 def erased_among(named: Mapping[str, Any]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence, Set
 
+from ..core import json_text
 from ..core.model import Ending, JobRow, Outcome
 from ..store.operations.chunking import RUNNER_BYTES
 from .attempt import Attempt
@@ -27,10 +28,12 @@ class Outbox:
             if size > RUNNER_BYTES:
                 break
             outcome, count = attempt.outcome, count + 1
-            # Recording an outcome also rewrites the job's checkpoint.
-            size += len(outcome.result or outcome.traceback or "") + len(
-                attempt.row.checkpoint or ""
+            size += (
+                json_text.size(outcome.result) if outcome.result else len(outcome.traceback or "")
             )
+            # Recording an outcome also rewrites the job's checkpoint.
+            if checkpoint := attempt.row.checkpoint:
+                size += json_text.size(checkpoint)
         taken, self.ended = self.ended[:count], self.ended[count:]
         return taken
 

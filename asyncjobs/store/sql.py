@@ -8,10 +8,12 @@ Statements are in the SQL that both databases share, with these conventions:
 
 - `:name` is a parameter. A list follows `IN`, and `Rows` stands where a table would.
 - `FOR UPDATE`, with any `OF` and `SKIP LOCKED`, is dropped on SQLite, which has one writer.
+- `octet_length(column)` gives the bytes of a text, where `length` would count its characters.
 - States are literals, because a bound state cannot use a partial index.
 - `+column` keeps a planner from choosing that column's index.
 - `ORDER BY ... LIMIT 1` stands for `min()`, for which PostgreSQL may read a whole index.
 - A list holds integers, and a column of `Rows` that holds anything else is named as in the schema.
+- A stored value, such as a result, is written only through a column of `Rows`.
 """
 
 from abc import ABC, abstractmethod
@@ -115,6 +117,8 @@ class Transaction(ABC):
     now: int
     # The same moment on a clock that is never set, for measuring a runner's silence.
     steady: int
+    # Whether it can hold any character. If not, the store writes values as ASCII.
+    is_unicode = True
     # Whether `around_locks` may leave parts out.
     expects_locks = False
     # What `retry_later` was given.

@@ -74,10 +74,10 @@ VALUES = st.recursive(
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
 @given(VALUES)
-def test_values_come_back_exactly_from_one_line_of_ascii_json(value):
+def test_values_come_back_exactly_from_one_line_of_json(value):
     before = exactly(value)
     text = stored(value)
-    assert text.isascii() and text.isprintable()
+    assert text.encode().decode().splitlines() == [text] and "\0" not in text
     json.loads(text, parse_constant=pytest.fail)
     assert exactly(decode_value(text)) == exactly(value) == before
 
@@ -165,8 +165,9 @@ def test_a_cycle_is_refused():
 
 def test_the_limit_is_one_mebibyte_of_text():
     assert len(stored("x" * (MIB - 2))) == MIB
+    assert len(stored("é" * (MIB // 2 - 1)).encode()) == MIB
     assert len(stored([0] * (MIB // 2 - 1))) == MIB - 1
-    for value in ("x" * (MIB - 1), "é" * (MIB // 6 + 1), bytes(MIB)):
+    for value in ("x" * (MIB - 1), "é" * (MIB // 2), "\u2028" * (MIB // 6 + 1), bytes(MIB)):
         with pytest.raises(NotStorable, match="1 MiB"):
             stored(value)
 

@@ -133,7 +133,7 @@ def test_a_refusal_names_the_argument_and_the_path():
     with pytest.raises(NotStorable, match=r"argument 'tags' of task 'mail'.* at \[1\]\['a'\] "):
         MAIL.encode_call(("ada",), {"tags": [0, {"a": print}]})
     with pytest.raises(NotStorable, match=r"argument 'subject' .* 1 MiB"):
-        MAIL.encode_call(("ada", "é" * 200_000), {})
+        MAIL.encode_call(("ada", "é" * 600_000), {})
 
 
 def test_equal_calls_have_one_key_and_others_do_not():

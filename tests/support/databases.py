@@ -32,10 +32,11 @@ class Databases:
         self._psql.communicate("\\quit\n")
 
     @contextmanager
-    def empty(self):
+    def empty(self, encoding=None):
         """Gives the URL of a database that is dropped after the block."""
         name = f"test_{next(self._numbers)}"
-        self._run("CREATE DATABASE", f"{name} {self._strategy}")
+        kind = f"TEMPLATE template0 ENCODING '{encoding}' LOCALE 'C'" if encoding else ""
+        self._run("CREATE DATABASE", f"{name} {kind} {self._strategy}")
         yield self._cluster.url_of(name)
         # Files that are still only in memory go much faster than they would with the cluster.
         self._run("DROP DATABASE", f"{name} WITH (FORCE)")

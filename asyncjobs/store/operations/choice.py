@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ...core import json_text
 from ...core.model import JobRow
 from .chunking import RUNNER_BYTES
 from .limits import TaskLimits
@@ -129,9 +130,10 @@ class Choice:
                     room[name] -= 1
                 if key:
                     keys.add((job.task, key))
-                self._bytes += len(job.checkpoint or "") + (
-                    0 if job.arguments else _LARGE_ARGUMENTS
-                )
+                if job.checkpoint:
+                    self._bytes += json_text.size(job.checkpoint)
+                if not job.arguments:
+                    self._bytes += _LARGE_ARGUMENTS
             taken.append(job)
             if len(taken) == count:
                 break

@@ -6,6 +6,7 @@ transaction writes or deletes.
 
 from collections.abc import Sequence
 
+from ...core import json_text
 from ...core.model import NewJob
 from ..sql import CHUNK, Operation, Query, Rows
 
@@ -18,11 +19,11 @@ CHUNK_SECONDS = 0.25
 
 _TEXTS = ("unique_key", "arguments", "metadata", "checkpoint", "history", "result", "crashes")
 _ROW_BYTES = "(SELECT {} FROM asyncjobs_jobs WHERE id = given.id)".format(
-    " + ".join(f"coalesce(length({column}), 0)" for column in _TEXTS)
+    " + ".join(f"coalesce(octet_length({column}), 0)" for column in _TEXTS)
 )
 # Each row counts for something, however short its text.
 _BYTES_APART = " + ".join(
-    f"coalesce((SELECT sum(coalesce(length({column}), 0) + 100) FROM asyncjobs_{table} "
+    f"coalesce((SELECT sum(coalesce(octet_length({column}), 0) + 100) FROM asyncjobs_{table} "
     "WHERE job = given.id), 0)"
     for table, column in (("arguments", "arguments"), ("steps", "result"), ("signals", "payload"))
 )
@@ -60,12 +61,14 @@ def enqueues_in_first_chunk(enqueues: Sequence[Sequence[NewJob]]) -> int:
     for count, calls in enumerate(enqueues):
         jobs += len(calls)
         for call in calls:
-            size += len(call.arguments)
+            size += len(text) if (text := call.arguments).isascii() else json_text.size(text)
             if call.metadata:
                 size += len(call.metadata)
             if call.children:
                 jobs += len(descendants := call.descendants())
-                size += sum(len(job.arguments) + len(job.metadata or "") for job in descendants)
+                size += sum(
+                    json_text.size(job.arguments) + len(job.metadata or "") for job in descendants
+                )
         if jobs > CHUNK or size > CHUNK_BYTES:
             return count or 1
     return len(enqueues)

@@ -1,15 +1,15 @@
 """SQL that cheaply rules out most jobs that a search does not want, and none that it does.
 
-Stored text is ASCII JSON, in which "Ü" is `\\u00dc`, and neither store can fold its letter case. So
-`LIKE` finds the candidates, and `core/content.py` decides.
+Stored text is JSON, in which "Ü" may be `\\u00dc`, and always is outside the arguments. Neither
+store can fold its letter case. So `LIKE` finds the candidates, and `core/content.py` decides.
 """
 
 import json
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
-from ...core import keys
+from ...core import json_text, keys
 from ...core.content import folded
 from ...core.model import DONE, Content
 
@@ -18,15 +18,21 @@ from ...core.model import DONE, Content
 _IRREGULAR = "\u00df\u1e9e\u0130\u0131\u03c2\u00b5"
 _ARGUMENTS = """CASE WHEN arguments <> '' THEN {0} ELSE
     (SELECT {0} FROM asyncjobs_arguments AS large WHERE large.job = job.id) END"""
+# Each costs a pass over the text, and a few letters rule out nearly as much as all of them.
+_MOST_LOWERED = 4
 
-# Gives SQL that is true of a column that may hold what is wanted.
-_Test = Callable[[str], str]
+# Gives the JSON of a value.
+_Spelling = Callable[[Any], str]
 
 
 class Clues:
     """`sql` speaks of the table `job`, and takes `parameters`."""
 
-    def __init__(self, content: Content | None) -> None:
+    def __init__(self, content: Content | None, is_unicode: bool) -> None:
+        self._is_unicode = is_unicode
+        self._spellings: list[_Spelling] = (
+            [json.dumps, json_text.dumps] if is_unicode else [json.dumps]
+        )
         self.parameters: dict[str, Any] = {}
         self.sql = "true" if content is None else " AND ".join(self._terms(content))
 
@@ -37,55 +43,73 @@ class Clues:
         for name, text in content.metadata:
             yield self._like("metadata", _literal(f"{json.dumps(name)}: {json.dumps(text)}"))
         for name, values in content.where:
-            patterns = [each for value in values for each in _argument_patterns(name, value)]
-            either = " OR ".join(self._like("arguments", each) for each in patterns)
-            # One pass over the text rules out most rows, however many patterns there are.
-            yield _ARGUMENTS.format(f"({self._shared(values)} AND ({either}))")
+            yield _ARGUMENTS.format(self._has_argument(name, values))
         if content.search is not None:
-            has = self._has_text(content.search)
-            places = [
-                _ARGUMENTS.format(has("arguments")),
-                *(
-                    f"{column} IS NOT NULL AND {has(column)}"
-                    for column in ("unique_key", "idempotency_key", "group_key")
-                ),
-                f"history IS NOT NULL AND +state <> {DONE} AND {has('history')}",
-            ]
-            yield f"({' OR '.join(places)})"
+            yield f"({' OR '.join(self._has_text(content.search))})"
 
-    def _shared(self, values: tuple[Any, ...]) -> str:
-        spelled = {_first_text(value) for value in values}
-        return self._like("arguments", spelled.pop()) if len(spelled) == 1 else "true"
+    def _has_argument(self, name: str, values: tuple[Any, ...]) -> str:
+        patterns = {
+            pattern
+            for spell in self._spellings
+            for value in values
+            for pattern in _argument_patterns(name, value, spell)
+        }
+        firsts = {_first_text(value, spell) for spell in self._spellings for value in values}
+        either = self._like_any("arguments", patterns)
+        if len(firsts) > len({_first_text(values[0], spell) for spell in self._spellings}):
+            return either
+        # One pass over the text rules out most rows, however many patterns there are.
+        return f"({self._like_any('arguments', firsts)} AND {either})"
 
-    def _has_text(self, search: str) -> _Test:
+    def _has_text(self, search: str) -> Iterator[str]:
         wanted = folded(search)
         # An accent may be stored as a character of its own.
-        forms = {wanted, *(unicodedata.normalize(form, wanted) for form in ("NFC", "NFD"))}
-        patterns = ["".join(map(_in_any_case, form)) for form in sorted(forms)]
+        forms = sorted({wanted, *(unicodedata.normalize(form, wanted) for form in ("NFC", "NFD"))})
+        letters = dict.fromkeys("".join(forms))
         typed = {case for each in search for case in (each, each.lower(), each.upper())}
-        replaced = [
-            (self._bound(_escaped(letter)), self._bound(_escaped(plain)))
+        irregular = {
+            letter: plain
             for letter in sorted(typed.union(_IRREGULAR))
             if len(letter) == 1
             and letter not in _cases(plain := folded(letter))
             and (plain in wanted or wanted[0] in plain or wanted[-1] in plain)
-        ]
-        has_case = any(each.isascii() and each.isalpha() for form in forms for each in form)
+        }
+        has_case = any(each.isascii() and each.isalpha() for each in letters)
+        escaped = ["".join(map(_escaped_in_any_case, form)) for form in forms]
 
-        def contains(text: str) -> str:
-            lowered = f"lower({text})" if has_case else text
-            return " OR ".join(self._like(lowered, pattern) for pattern in patterns)
+        def contains(text: str, patterns: list[str]) -> str:
+            return self._like_any(f"lower({text})" if has_case else text, patterns)
 
-        def has(column: str) -> str:
-            if not replaced:
-                return f"({contains(column)})"
-            regular = column
-            for letter, plain in replaced:
-                regular = f"replace({regular}, {letter}, {plain})"
+        def in_ascii(column: str) -> str:
+            if not irregular:
+                return contains(column, escaped)
+            regular = contains(self._replaced(column, irregular, json.dumps), escaped)
             has_escapes = self._like(column, "\\u")
-            return f"({contains(column)} OR {has_escapes} AND ({contains(regular)}))"
+            return f"({contains(column, escaped)} OR {has_escapes} AND {regular})"
 
-        return has
+        in_arguments = in_ascii("arguments")
+        if self._is_unicode and (irregular or not wanted.isascii()):
+            lowered = _to_lower_case(letters)
+            patterns = [
+                "".join(_unescaped_in_any_case(each, lowered.values()) for each in form)
+                for form in forms
+            ]
+            regular = self._replaced("arguments", irregular | lowered, json_text.dumps)
+            is_unescaped = "octet_length(arguments) > length(arguments)"
+            in_arguments = f"({is_unescaped} AND {contains(regular, patterns)} OR {in_arguments})"
+        yield _ARGUMENTS.format(in_arguments)
+        for column in ("unique_key", "idempotency_key", "group_key"):
+            yield f"{column} IS NOT NULL AND {in_ascii(column)}"
+        yield f"history IS NOT NULL AND +state <> {DONE} AND {in_ascii('history')}"
+
+    def _replaced(self, text: str, replacements: dict[str, str], spell: _Spelling) -> str:
+        for pair in replacements.items():
+            old, new = (self._bound(spell(each)[1:-1]) for each in pair)
+            text = f"replace({text}, {old}, {new})"
+        return text
+
+    def _like_any(self, text: str, patterns: Iterable[str]) -> str:
+        return f"({' OR '.join(self._like(text, pattern) for pattern in sorted(patterns))})"
 
     def _like(self, text: str, pattern: str) -> str:
         return f"{text} LIKE {self._bound(f'%{pattern}%')} ESCAPE '!'"
@@ -109,7 +133,7 @@ def _cases(letter: str) -> set[str]:
     return {each for each in (letter, letter.lower(), letter.upper()) if len(each) == 1}
 
 
-def _in_any_case(letter: str) -> str:
+def _escaped_in_any_case(letter: str) -> str:
     """The pattern for a folded character, in text whose ASCII is in lower case."""
     if letter.isascii():
         # In a Turkish database, the lower case of I is not i.
@@ -119,23 +143,44 @@ def _in_any_case(letter: str) -> str:
     return "".join(at[0] if len(set(at)) == 1 else "_" for at in zip(*spellings, strict=True))
 
 
-def _argument_patterns(name: str, value: Any) -> list[str]:
-    start = _literal(f"{json.dumps(name)}:")
+def _to_lower_case(letters: Iterable[str]) -> dict[str, str]:
+    """For the first few of these letters that are not ASCII: each by its upper case."""
+    pairs = [
+        (upper, letter)
+        for letter in letters
+        if not letter.isascii() and letter == letter.lower()
+        for upper in _cases(letter) - {letter}
+    ]
+    return dict(pairs[:_MOST_LOWERED])
+
+
+def _unescaped_in_any_case(letter: str, lowered: Collection[str]) -> str:
+    """The same in UTF-8 text, in which the `lowered` letters are in lower case too."""
+    if letter.isascii() and letter.isalpha():
+        return _escaped_in_any_case(letter)
+    is_known = letter in lowered or len(_cases(letter)) == 1
+    return _literal(json_text.dumps(letter)[1:-1]) if is_known else "_"
+
+
+def _argument_patterns(name: str, value: Any, spell: _Spelling) -> list[str]:
+    start = _literal(f"{spell(name)}:")
     if isinstance(value, list | dict):
-        return [f"{start}%{_first_text(value)}"]
-    text = _scalar(value)
+        return [f"{start}%{_first_text(value, spell)}"]
+    text = _scalar(value, spell)
     # 1 must not bring up every number that begins with 1, but may be stored as 1.0.
     ends = (",", "}", ".0") if type(value) in (int, float) else ("",)
     return [*(start + text + end for end in ends), f'{start}{{"$%{text}']
 
 
-def _first_text(value: Any) -> str:
+def _first_text(value: Any, spell: _Spelling) -> str:
     """A pattern that is somewhere in this value, however it is stored."""
     if isinstance(value, list | dict):
-        return _first_text(next(iter(value.values() if isinstance(value, dict) else value), ""))
-    return _scalar(value).removeprefix('"').removesuffix('"')
+        return _first_text(
+            next(iter(value.values() if isinstance(value, dict) else value), ""), spell
+        )
+    return _scalar(value, spell).removeprefix('"').removesuffix('"')
 
 
-def _scalar(value: Any) -> str:
+def _scalar(value: Any, spell: _Spelling) -> str:
     is_whole = isinstance(value, float) and repr(value).endswith(".0")
-    return _literal(json.dumps(int(value) if is_whole else value))
+    return _literal(spell(int(value) if is_whole else value))

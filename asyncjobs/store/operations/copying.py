@@ -71,8 +71,6 @@ class Dialect(NamedTuple):
     # These read and set the id that the next job will get.
     next_id: str
     set_next_id: tuple[str, ...]
-    # The cheapest function that measures a text.
-    length: str
 
 
 SQLITE = Dialect(
@@ -81,12 +79,10 @@ SQLITE = Dialect(
         "DELETE FROM sqlite_sequence WHERE name = 'asyncjobs_jobs'",
         "INSERT INTO sqlite_sequence VALUES ('asyncjobs_jobs', :id - 1)",
     ),
-    "length",
 )
 POSTGRES = Dialect(
     "SELECT last_value + is_called::int FROM asyncjobs_jobs_id_seq",
     ("SELECT setval('asyncjobs_jobs_id_seq', :id, false)",),
-    "octet_length",
 )
 
 
@@ -111,19 +107,17 @@ def lock_secret(tx: Transaction) -> Operation[str]:
 
 
 class Page(NamedTuple):
-    """Rows in the order of their keys, and the length of all their texts."""
+    """Rows in the order of their keys, and the bytes of all their texts."""
 
     rows: list[Row]
     size: int
 
 
-def page(
-    tx: Transaction, dialect: Dialect, table: Table, after: Row | None, most: int
-) -> Operation[Page]:
+def page(tx: Transaction, table: Table, after: Row | None, most: int) -> Operation[Page]:
     """Up to `most` rows that follow the row `after`, or fewer if they are large."""
     start, where = ({}, "true") if after is None else (table.key_of(after), table.compared(">"))
     rest = f"FROM {table.name} WHERE {where} ORDER BY {', '.join(table.key)} LIMIT :most"
-    texts = (f"coalesce({dialect.length}({each}), 0)" for each in table.of_type("TEXT"))
+    texts = (f"coalesce(octet_length({each}), 0)" for each in table.of_type("TEXT"))
     lengths = " + ".join(["0", *texts])
     while True:
         [[size]] = yield Query(

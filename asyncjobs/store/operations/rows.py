@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple, cast
 
+from ...core.json_text import size, sizes
 from ...core.model import DONE, RUNNING, JobRow
 from ..schema.tables import column_type, columns_of
 from ..sql import CHUNK, Change, Insert, Operation, Query, Rows, Transaction, chunks
@@ -31,7 +32,7 @@ AS_CLAIMED = {
 SELECT_AS_CLAIMED = "SELECT {} FROM asyncjobs_jobs".format(
     ", ".join(AS_CLAIMED.get(column, column) for column in COLUMN_NAMES)
 )
-# Longer arguments are stored apart, so that claiming and finishing do not rewrite them.
+# Arguments of more bytes are stored apart, so that claiming and finishing do not rewrite them.
 LONGEST_INLINE = 1500
 # A statement has a time limit, and on PostgreSQL a size limit.
 _TEXT_PER_STATEMENT = 16 * 2**20
@@ -96,14 +97,16 @@ def insert(jobs: Sequence[JobRow], *, is_all: bool = False) -> Operation[list[Jo
         columns = _by_column(chunk)
         given = {name: columns[name] for name in _GIVEN_AT_INSERT}
         given |= {name: columns[name] for name in _EXTRAS if any(columns[name])}
-        any_large = max(map(len, given["arguments"])) > LONGEST_INLINE
+        any_large = max(sizes(given["arguments"])) > LONGEST_INLINE
         large: list[tuple[int, str]] | None = [] if is_all and len(jobs) <= CHUNK else None
         if any_large:
             if large is not None:
                 large = [
-                    each for each in enumerate(given["arguments"]) if len(each[1]) > LONGEST_INLINE
+                    each for each in enumerate(given["arguments"]) if size(each[1]) > LONGEST_INLINE
                 ]
-                large = large if sum(len(text) for _, text in large) < _TEXT_PER_STATEMENT else None
+                large = (
+                    large if sum(size(text) for _, text in large) < _TEXT_PER_STATEMENT else None
+                )
             given["arguments"] = list(map(_inline, given["arguments"]))
         columns["id"] = yield Insert(_insert_into(tuple(given)), large, Rows(**given))
         inserted = list(map(as_job, zip(*columns.values(), strict=True)))
@@ -121,7 +124,11 @@ def update(tx: Transaction, changes: Sequence[Move]) -> Operation[None]:
         if not columns:
             continue
         if "arguments" in columns:
-            columns["arguments"] = list(map(_inline, columns["arguments"]))
+            # Others stay where they are, though a store that escapes them has made them longer.
+            columns["arguments"] = [
+                old.arguments if old.arguments == new.arguments else _inline(new.arguments)
+                for old, new in chunk
+            ]
             rewritten = [new for old, new in chunk if old.arguments != new.arguments]
             yield from _delete_large_arguments([job.id for job in rewritten])
             yield from _store_large_arguments(rewritten)
@@ -167,12 +174,12 @@ def _by_column(jobs: Sequence[JobRow]) -> dict[str, Sequence[Any]]:
 
 
 def _inline(arguments: str) -> str:
-    return arguments if len(arguments) <= LONGEST_INLINE else ""
+    return arguments if size(arguments) <= LONGEST_INLINE else ""
 
 
 def _store_large_arguments(jobs: Sequence[JobRow]) -> Operation[None]:
-    large = [job for job in jobs if len(job.arguments) > LONGEST_INLINE]
-    longest = max((len(job.arguments) for job in large), default=1)
+    large = [job for job in jobs if size(job.arguments) > LONGEST_INLINE]
+    longest = max((size(job.arguments) for job in large), default=1)
     for chunk in chunks(large, _TEXT_PER_STATEMENT // longest):
         yield Change(
             "INSERT INTO asyncjobs_arguments SELECT job, arguments FROM :large AS large",

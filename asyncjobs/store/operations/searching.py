@@ -91,12 +91,12 @@ async def scan(
     # Jobs enqueued meanwhile are not covered, or a busy queue would never let this end.
     last = (await store.read(viewing.moment)).last_id
     wanted = replace(wanted, up_to=last if wanted.up_to is None else min(wanted.up_to, last))
-    clues, length = Clues(wanted.content), _SHORTEST
+    length = _SHORTEST
     most = CHUNK if wanted.content is None else _MOST_CANDIDATES
     at_once = max(1, min(enough, most))
     while True:
         found, after, seconds = await store.read(
-            _next_stretch, wanted, clues, after, newest_first, length, at_once
+            _next_stretch, wanted, after, newest_first, length, at_once
         )
         if found:
             yield found
@@ -125,12 +125,12 @@ def _needs_scan(wanted: JobFilter) -> bool:
 def _next_stretch(
     tx: Transaction,
     wanted: JobFilter,
-    clues: Clues,
     after: int | None,
     newest_first: bool,
     length: int,
     at_once: int,
 ) -> Operation[_Stretch]:
+    clues = Clues(wanted.content, tx.is_unicode)
     began = monotonic()
     beyond, within, order = ("<", ">=", "DESC") if newest_first else (">", "<=", "ASC")
     last = wanted.up_to or 0

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import asyncpg
 
-from ..sql import Operation, Query, T, Transaction, Work
+from ..sql import Operation, Query, Statement, T, Transaction, Work
 from .clock import Clock
 from .dialect import NOW, Fetch, PostgresTransaction
+from .encodings import packed, unpacked
 from .errors import sqlstate
 from .lone_insert import LoneInsert
 
@@ -54,9 +55,9 @@ class AppTransaction(PostgresTransaction):
     Its statements name the queue's schema, since the app may have another `search_path`.
     """
 
-    def __init__(self, fetch: Fetch, queue: Identity, clock: Clock) -> None:
+    def __init__(self, fetch: Fetch, queue: Identity, clock: Clock, is_unicode: bool) -> None:
         # It never takes the queue's lock, which all would wait for. Unique indexes guard the keys.
-        super().__init__(0, clock.offset(), has_queue_lock=True)
+        super().__init__(0, clock.offset(), has_queue_lock=True, is_unicode=is_unicode)
         self._drivers_fetch = fetch
         self._queue = queue
         self._clock = clock
@@ -66,10 +67,14 @@ class AppTransaction(PostgresTransaction):
         fingerprint = self._queue.fingerprint
         try:
             if insert := LoneInsert.of(work, self._clock):
-                ids = await insert.store(self._fetch, only_if=(_FINGERPRINT_QUERY, fingerprint))
+                ids = await insert.store(
+                    self._fetch, self.is_unicode, only_if=(_FINGERPRINT_QUERY, fingerprint)
+                )
                 if ids is not None:
                     return insert.finish(ids)
-            [[theirs, now]], _ = await self._fetch(f"SELECT ({_FINGERPRINT_QUERY}), {NOW}", ())
+            [[theirs, now]] = await self.answer(
+                self._fetch, Query(f"SELECT ({_FINGERPRINT_QUERY}), {NOW}")
+            )
         except Exception as error:
             if sqlstate(error) not in _NO_SUCH_TABLE:
                 raise
@@ -78,6 +83,11 @@ class AppTransaction(PostgresTransaction):
             raise OtherDatabase
         self._set_clock(now)
         return await self.run(work, self._fetch)
+
+    async def answer(self, fetch: Fetch, statement: Statement) -> Any:
+        if self.is_unicode or type(statement) is not Query:
+            return await super().answer(fetch, statement)
+        return unpacked(await super().answer(fetch, packed(statement)))
 
     def took_needless_lock(self) -> None:
         # A running job would stay locked, and its outcome could not be recorded. Like any race for

@@ -10,6 +10,7 @@ from ...core.model import QUEUED
 from ..base import PATIENCE
 from ..schema.tables import column_type
 from ..sql import Insert, Operation, Query, Rows, Statement, T, Transaction, Work, run, varies
+from .encodings import with_ascii_values
 
 NOW = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 # The key of the advisory lock: "asyncjob" in ASCII.
@@ -49,7 +50,10 @@ class PostgresTransaction(Transaction):
     # In milliseconds: how long to wait for a row's lock while it holds the queue's.
     _row_lock_wait = 0
 
-    def __init__(self, now: int, clock_offset: int, *, has_queue_lock: bool) -> None:
+    def __init__(
+        self, now: int, clock_offset: int, *, has_queue_lock: bool, is_unicode: bool = False
+    ) -> None:
+        self.is_unicode = is_unicode
         self._clock_offset = clock_offset
         self._has_queue_lock = has_queue_lock
         self._set_clock(now)
@@ -110,7 +114,7 @@ class PostgresTransaction(Transaction):
     async def answer(self, fetch: Fetch, statement: Statement) -> Any:
         self.statements += 1
         self.first_sql = self.first_sql or statement.sql
-        sql, values, changes_queue = render(statement)
+        sql, values, changes_queue = render(statement, self.is_unicode)
         rows, status = await fetch(sql, values)
         if type(statement) is Query:
             return rows
@@ -141,13 +145,16 @@ def _merged(tasks: int) -> str:
     return f"{' UNION ALL '.join(scans)} {_ORDER}"
 
 
-def render(statement: Statement) -> tuple[str, list[Any], bool]:
+def render(statement: Statement, is_unicode: bool) -> tuple[str, list[Any], bool]:
     """The SQL to run, its parameters in order, and whether it changes jobs or tasks."""
     values = dict(statement.parameters)
     shapes: list[tuple[str, _Shape]] = []
     for name, value in statement.parameters.items():
-        is_table = type(value) is Rows
-        shapes.append((name, _bind_table(name, value, values) if is_table else type(value)))
+        if type(value) is Rows:
+            table = value if is_unicode else with_ascii_values(value)
+            shapes.append((name, _bind_table(name, table, values)))
+        else:
+            shapes.append((name, type(value)))
     sql, names, changes_queue = _expand(statement.sql, tuple(shapes), type(statement) is Insert)
     return sql, [values[name] for name in names], changes_queue
 

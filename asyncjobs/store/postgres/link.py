@@ -13,6 +13,7 @@ from ...core.errors import StoreError
 from ..base import PATIENCE
 from ..sql import T
 from .dialect import QueueLockBusy
+from .encodings import asyncpg_in_utf8
 from .errors import cause, explained, is_conflict, needs_new_connection
 from .hosts import Hosts
 
@@ -76,6 +77,7 @@ class Link:
         self.connection: Any = None
         # Whether a pooler may give each transaction another session.
         self.pooled = False
+        self.is_unicode = False
         self.last_crash: object = None
         # The process id and the start of its latest backend, unless that is a pooler's.
         self._backend: tuple[int, object] | None = None
@@ -216,6 +218,7 @@ class Link:
         version = self.connection.get_server_version().major
         if version < _OLDEST_SERVER:
             raise StoreError(f"asyncjobs needs PostgreSQL {_OLDEST_SERVER} or later, not {version}")
+        self.is_unicode = asyncpg_in_utf8(self.connection)
         session, started, self.last_crash = await self.connection.fetchrow(_SESSION)
         # A pooler greets its clients with a process id of its own making.
         self.pooled = session != self.connection.get_server_pid()

@@ -48,7 +48,9 @@ class WriteTransaction(PostgresTransaction):
         waits_briefly: bool,
         expects_locks: bool,
     ) -> None:
-        super().__init__(now, clock_offset, has_queue_lock=has_queue_lock)
+        super().__init__(
+            now, clock_offset, has_queue_lock=has_queue_lock, is_unicode=link.is_unicode
+        )
         self.expects_locks = expects_locks
         self._row_lock_wait = link.lock_wait if expects_locks else BRIEF_WAIT
         self._link = link
@@ -95,7 +97,7 @@ class WriteTransaction(PostgresTransaction):
         """The deferred statements, to go in one message with the commit."""
         texts = []
         for statement in self._deferred:
-            sql, values, changes_queue = render(statement)
+            sql, values, changes_queue = render(statement, self.is_unicode)
             self.changed += statement.rows * changes_queue
             texts.append(await self._link.as_text(sql, values))
         self._deferred = []

@@ -9,6 +9,7 @@ import secrets
 from functools import lru_cache
 from typing import Any, Generic, NamedTuple, cast
 
+from ...core.json_text import in_ascii
 from ..sql import Insert, Operation, Query, T, Transaction, Work
 from .clock import Clock, steady
 from .dialect import NOW, Fetch, PostgresTransaction, render
@@ -75,19 +76,22 @@ class LoneInsert(Generic[T]):
     async def store(
         self,
         fetch: Fetch,
+        is_unicode: bool,
         *,
         receipt: Receipt | None = None,
         only_if: tuple[str, str] | None = None,
     ) -> list[int] | None:
         """The new ids, or `None` if the clock was wrong, or `only_if`'s SQL lacked its value."""
-        sql, values, _ = render(self._insert)
+        sql, values, _ = render(self._insert, is_unicode)
         sql = _whole(
             sql, len(values), only_if and only_if[0], bool(receipt), bool(self._insert.large)
         )
         values += self._now, self._now + self._clock.tolerance
         values += only_if[1:] if only_if else ()
         values += receipt or ()
-        values += zip(*self._insert.large or (), strict=True)
+        if self._insert.large:
+            positions, texts = zip(*self._insert.large, strict=True)
+            values += positions, texts if is_unicode else list(map(in_ascii, texts))
         asked_at = steady()
         [[ids, now]], _ = await fetch(sql, values)
         self._clock.set(now, asked_at)

@@ -21,6 +21,7 @@ from .app_transaction import (
     Unusable,
 )
 from .clock import Clock
+from .encodings import asyncpg_in_utf8
 
 POLL_EVERY = 0.001
 _ENDED = "its transaction ended before the call had finished"
@@ -87,7 +88,8 @@ class _Savepoint:
             if self._abandoned:
                 raise asyncio.CancelledError
             self._working = True
-            result = await AppTransaction(self._fetch, queue, clock).do(work)
+            tx = AppTransaction(self._fetch, queue, clock, asyncpg_in_utf8(self._driver))
+            result = await tx.do(work)
             self._working = False
             await self._step(partial(execute, self._keep))
             return result

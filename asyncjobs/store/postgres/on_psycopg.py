@@ -27,6 +27,7 @@ from .app_transaction import (
     Unusable,
 )
 from .clock import Clock
+from .encodings import are_utf8
 from .errors import sqlstate
 
 # libpq's status of a connection that is outside any transaction.
@@ -43,6 +44,12 @@ class _Psycopg:
     @property
     def is_idle(self) -> bool:
         return bool(self._connection.info.transaction_status == _IDLE)
+
+    @property
+    def is_unicode(self) -> bool:
+        with self._explaining_failures():
+            ask = self._connection.info.parameter_status
+            return are_utf8(ask("server_encoding") or "", ask("client_encoding") or "")
 
     async def autocommits(self) -> bool:
         return bool(self._connection.autocommit)
@@ -93,6 +100,11 @@ class _AsyncPsycopg(_Psycopg):
 class _Psycopg2(_Psycopg):
     """A connection of psycopg2."""
 
+    @property
+    def is_unicode(self) -> bool:
+        # It keeps to the encoding that it knows of, also after a `SET client_encoding`.
+        return super().is_unicode and are_utf8(self._connection.encoding)
+
     async def autocommits(self) -> bool:
         # Inside `with connection:` it begins a transaction all the same, and does not say so.
         if self._connection.autocommit:
@@ -129,7 +141,7 @@ class _Try:
 
     def __init__(self, driver: _Psycopg, queue: Identity, clock: Clock) -> None:
         self._driver = driver
-        self._tx = AppTransaction(driver.fetch, queue, clock)
+        self._tx = AppTransaction(driver.fetch, queue, clock, driver.is_unicode)
         self.nested = not driver.is_idle
         # Whether the statement in flight can be cancelled with no doubt about what is stored.
         self.working = False

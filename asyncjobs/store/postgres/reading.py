@@ -56,7 +56,9 @@ class Reader:
         return result
 
     def _transaction(self, now: int) -> PostgresTransaction:
-        return PostgresTransaction(now, self._clock.offset(), has_queue_lock=False)
+        return PostgresTransaction(
+            now, self._clock.offset(), has_queue_lock=False, is_unicode=self._link.is_unicode
+        )
 
     async def _end(self) -> None:
         with suppress(StoreError):

@@ -122,7 +122,7 @@ class Transactions:
         self._receipt = self._receipt.following()
         self._messages.listen()
         try:
-            ids = await insert.store(link.fetch, receipt=self._receipt)
+            ids = await insert.store(link.fetch, link.is_unicode, receipt=self._receipt)
         except Exception as error:
             # The server has said that the statement failed, so it has not committed.
             if isinstance(error, ValueError) or getattr(error, "severity_en", "") == "ERROR":

@@ -88,7 +88,7 @@ class Borrower:
         # As a SELECT, this would start a snapshot, from which a transaction may be unable to write.
         [(_, _, theirs), *_] = cursor.execute("PRAGMA database_list")
         with suppress(OSError):
-            if os.path.samefile(theirs, self._files.path):
+            if os.path.samefile(theirs.encode(errors="surrogateescape"), self._files.path):
                 return
         raise InvalidValue(
             f"connection is to {theirs or 'a database in memory'}, but the queue is in "
@@ -160,6 +160,11 @@ def _would_begin(connection: sqlite3.Connection) -> bool:
     return not autocommit if type(autocommit) is bool else connection.isolation_level is not None
 
 
+def _as_text(data: bytes) -> str:
+    # The name of a database's file need not be UTF-8.
+    return data.decode(errors="surrogateescape")
+
+
 @contextmanager
 def _plain_cursor(connection: sqlite3.Connection) -> Iterator[tuple[sqlite3.Cursor, float]]:
     """A cursor without the app's factories, and for how many seconds the app waits for a lock.
@@ -169,7 +174,7 @@ def _plain_cursor(connection: sqlite3.Connection) -> Iterator[tuple[sqlite3.Curs
     with closing(connection.cursor()) as cursor:
         cursor.row_factory = None
         [[milliseconds]] = cursor.execute("PRAGMA busy_timeout")
-        text_factory, connection.text_factory = connection.text_factory, os.fsdecode
+        text_factory, connection.text_factory = connection.text_factory, _as_text
         try:
             cursor.execute(f"PRAGMA busy_timeout = {BUSY_TIMEOUT * 1000:.0f}")
             yield cursor, milliseconds / 1000

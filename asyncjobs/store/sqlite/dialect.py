@@ -14,9 +14,11 @@ from typing import Any
 from ...core.model import QUEUED
 from ..sql import Change, Insert, Operation, Rows, Statement, Transaction, varies
 
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False).encode
 _PARAMETER = re.compile(r":(\w+)")
 _ROW_LOCK = re.compile(r"FOR UPDATE( OF \w+)?( SKIP LOCKED)?")
+# SQLite has this function only since 3.43.
+_OCTET_LENGTH = re.compile(r"\boctet_length\((\w+)\)")
 _ONE, _MANY = "one", "many"
 
 # For a table: each column's name and whether it varies. For a list: one of the two above.
@@ -118,4 +120,5 @@ def _expand(sql: str, shapes: tuple[tuple[str, _Shape], ...]) -> str:
         selected = (f"{cells.get(column, f':{name}_{column}')} AS {column}" for column, _ in shape)
         return f"(SELECT {', '.join(selected)} FROM json_each(:{name}))"
 
+    sql = _OCTET_LENGTH.sub(r"length(CAST(\1 AS BLOB))", sql)
     return _PARAMETER.sub(expansion, _ROW_LOCK.sub("", sql))
