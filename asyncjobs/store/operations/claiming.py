@@ -203,10 +203,11 @@ class _Search:
     def _still_wanted(self, found: list[JobRow]) -> Operation[list[JobRow]]:
         """The candidates that may start. The others are cancelled or blocked."""
         tx = self._tx
-        yield from expiry.expire(
-            tx, [job.id for job in found if transitions.has_expired(job, tx.now)]
-        )
-        wanted = [job for job in found if not transitions.has_expired(job, tx.now)]
+        expired = {
+            job.id for job in found if job.expires_at and transitions.has_expired(job, tx.now)
+        }
+        yield from expiry.expire(tx, list(expired))
+        wanted = [job for job in found if job.id not in expired]
         wanted = yield from children.still_wanted(tx, wanted)
         wanted = yield from keys.free_to_start(tx, wanted)
         self.more |= len(wanted) < len(found)

@@ -5,7 +5,7 @@ from functools import partial
 
 from ...core import transitions
 from ...core.model import DONE, IN_ORDER, ITS_TURN_IN_KEY, QUEUED, JobRow
-from ..schema.tables import HOLDS_KEY, ID_IN_KEY, LIVE_WITH_KEY
+from ..schema.tables import HOLDS_KEY, ID_IN_KEY, UNBLOCKED_IN_KEY
 from ..sql import CHUNK, Operation, Query, Transaction
 from . import lines, rows
 from .lines import FIRST_IN_KEY, OF_KEY, Line
@@ -15,11 +15,9 @@ from .lines import FIRST_IN_KEY, OF_KEY, Line
 OWNER = f"""coalesce(
     (SELECT id FROM asyncjobs_jobs WHERE {OF_KEY} AND {HOLDS_KEY}
         ORDER BY holds_key DESC NULLS FIRST LIMIT 1),
-    CASE WHEN substr(line.unique_key, 1, 1) = '{IN_ORDER}' THEN (
-        SELECT id FROM asyncjobs_jobs WHERE {FIRST_IN_KEY}
-    ) END
+    CASE WHEN substr(line.unique_key, 1, 1) = '{IN_ORDER}' THEN ({FIRST_IN_KEY}) END
 )"""
-_FROM_FIRST = f"""{OF_KEY} AND {LIVE_WITH_KEY} AND {ID_IN_KEY} >= line.first
+_FROM_FIRST = f"""{OF_KEY} AND {UNBLOCKED_IN_KEY} AND {ID_IN_KEY} >= line.first
 ORDER BY {ID_IN_KEY} LIMIT :limit"""
 
 

@@ -20,7 +20,13 @@ from ...core.model import (
     RUNNING,
     JobRow,
 )
-from ..schema.tables import BEHIND_GROUP, BEHIND_KEY, ID_IN_KEY, LIVE_WITH_KEY, UNBLOCKED_IN_GROUP
+from ..schema.tables import (
+    BEHIND_GROUP,
+    BEHIND_KEY,
+    ID_IN_KEY,
+    UNBLOCKED_IN_GROUP,
+    UNBLOCKED_IN_KEY,
+)
 from ..sql import Change, Operation, Rows, Transaction, chunks
 
 # A task, and a key or a group of it.
@@ -34,14 +40,15 @@ QUEUED_IN_GROUP = f"{OF_GROUP} AND state BETWEEN {QUEUED} AND {QUEUED} AND +awai
 RUNNING_IN_GROUP = f"{OF_GROUP} AND state BETWEEN {RUNNING} AND {RUNNING}"
 NEXT_IN_GROUP = f"""{BEHIND_GROUP} AND task = line.task AND group_key = line.group_key
 ORDER BY priority DESC, id"""
-FIRST_IN_KEY = f"{OF_KEY} AND {LIVE_WITH_KEY} ORDER BY {ID_IN_KEY} LIMIT 1"
+NEXT_IN_KEY = f"""SELECT id FROM asyncjobs_jobs WHERE {OF_KEY} AND {BEHIND_KEY}
+ORDER BY {ID_IN_KEY} LIMIT 1"""
+# The oldest job of a key that has not ended.
+FIRST_IN_KEY = f"""SELECT min(id) FROM (SELECT ({NEXT_IN_KEY}) AS id UNION ALL SELECT (
+    SELECT id FROM asyncjobs_jobs WHERE {OF_KEY} AND {UNBLOCKED_IN_KEY} ORDER BY {ID_IN_KEY} LIMIT 1
+)) AS firsts"""
 
-_ADVANCE_KEYS = f"""UPDATE asyncjobs_jobs SET state = {QUEUED}, awaits = {NOTHING} WHERE id IN (
-    SELECT (
-        SELECT id FROM asyncjobs_jobs WHERE {OF_KEY} AND {BEHIND_KEY}
-        ORDER BY {ID_IN_KEY} LIMIT 1 FOR UPDATE SKIP LOCKED
-    ) FROM :lines AS line
-)"""
+_ADVANCE_KEYS = f"""UPDATE asyncjobs_jobs SET state = {QUEUED}, awaits = {NOTHING}
+WHERE id IN (SELECT ({NEXT_IN_KEY} FOR UPDATE SKIP LOCKED) FROM :lines AS line)"""
 # A group's new head goes to the back of the queue, which is how groups take turns. If it has a
 # head, that gets locked, so that no claim blocks it before it can see the change that made room.
 _ADVANCE_GROUPS = f"""UPDATE asyncjobs_jobs AS next SET state = {QUEUED}, awaits = {NOTHING},

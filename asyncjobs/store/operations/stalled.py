@@ -8,12 +8,11 @@ import random
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from ...core.model import ITS_TURN_IN_KEY
 from ..base import Store
 from ..schema.tables import BEHIND_GROUP, BEHIND_KEY, HOLDS_KEY
 from ..sql import Operation, Query, Transaction
 from . import lines
-from .lines import FIRST_IN_KEY, OF_KEY, QUEUED_IN_GROUP, RUNNING_IN_GROUP, Line, none
+from .lines import FIRST_IN_KEY, NEXT_IN_KEY, OF_KEY, QUEUED_IN_GROUP, RUNNING_IN_GROUP, Line, none
 
 # One look reads so many lines each of so many tasks, and the next goes on from there.
 _LINES, _TASKS = 100, 5
@@ -36,9 +35,7 @@ _KINDS = (
     _Kind(
         "unique_key",
         BEHIND_KEY,
-        f"""{none(f"{OF_KEY} AND {HOLDS_KEY}")} AND {ITS_TURN_IN_KEY} = (
-            SELECT awaits FROM asyncjobs_jobs WHERE {FIRST_IN_KEY}
-        )""",
+        f"{none(f'{OF_KEY} AND {HOLDS_KEY}')} AND ({FIRST_IN_KEY}) = ({NEXT_IN_KEY})",
         lines.advance_keys,
     ),
     _Kind(

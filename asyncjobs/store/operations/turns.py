@@ -40,6 +40,7 @@ class Turns:
         self._heads: dict[Line, JobRow] = {}
         for job in heads:
             self._heads.setdefault(_line(job), job)
+        self._has_limits = any(limits[task].limits_groups for task in {job.task for job in heads})
         self._stored: dict[Line, GroupRow] = {}
         # How many jobs each group may start.
         self._room: dict[Line, int] = {}
@@ -74,7 +75,7 @@ class Turns:
     def finish(self, taken: Sequence[JobRow], turn: int) -> Operation[None]:
         """Note the claimed jobs, and give each open group that was served a head at `turn`."""
         served = Counter([_line(job) for job in taken if job.group_key])
-        closed = {line for line, room in self._room.items() if room <= served[line]}
+        closed = {line for line, room in self._room.items() if room <= served.get(line, 0)}
         claimed = {job.id for job in taken}
         passed_over = [
             head.id
@@ -120,15 +121,15 @@ class Turns:
 
     def _find_room(self, count: int) -> Operation[None]:
         limits, now = self._limits, self._tx.now
-        limited = {str(line): line for line in self._heads if limits[line[0]].limits_groups}
-        if limited:
+        if self._has_limits:
+            limited = {str(line): line for line in self._heads if limits[line[0]].limits_groups}
             locked = yield from self._tx.try_locks(list(limited))
             self._leave_alone([limited[name] for name in limited.keys() - locked])
         self._stored, busy = yield from groups.try_lock(self._tx, self._heads)
         self._leave_alone(busy)
         # One more than any claim takes, so that only a limit can use it up.
         self._room = dict.fromkeys(self._heads, count + 1)
-        for line in self._heads if limited else self._stored:
+        for line in self._heads if self._has_limits else self._stored:
             group = self._stored.get(line) or GroupRow(*line)
             self._room[line] = group.allows(limits[line[0]].group_rate, now, count + 1)
         if concurrent := [line for line in self._heads if limits[line[0]].group_concurrency]:
@@ -161,7 +162,8 @@ class Turns:
         now, full = self._tx.now, []
         changed: list[GroupRow] = []
         fresh: list[GroupRow] = []
-        for line in closed.union(served):
+        counted = served.keys() if self._has_limits else served.keys() & self._stored
+        for line in closed.union(counted):
             rate, group = self._limits[line[0]].group_rate, self._stored.get(line)
             if rate or group:
                 old = group or GroupRow(*line)

@@ -29,8 +29,8 @@ CANCELS_CHILDREN = "cancels_children IS NOT NULL"
 # Spelled like no other condition, so that a planner never mistakes one index of delayed jobs for
 # the other.
 DELAYED_BY_PRIORITY = f"state + 0 = {DELAYED}"
-# Without the state in it, SQLite leaves this index alone until the job ends.
-LIVE_WITH_KEY = "unique_key IS NOT NULL AND finished_at IS NULL"
+# Without the state in it, SQLite leaves this index alone at a claim.
+UNBLOCKED_IN_KEY = f"unique_key IS NOT NULL AND finished_at IS NULL AND awaits <> {ITS_TURN_IN_KEY}"
 # The order of a key's jobs. By plain `id`, a planner may walk the whole table to find the first.
 ID_IN_KEY = "(id + 0)"
 HOLDS_KEY = (
@@ -266,7 +266,7 @@ INDEXES = {
     "asyncjobs_children": Index(_JOBS, "parent, state", "parent IS NOT NULL"),
     "asyncjobs_held_back": Index(_JOBS, "awaits, task", HELD_BACK),
     "asyncjobs_cancels_children": Index(_JOBS, "id", CANCELS_CHILDREN),
-    "asyncjobs_by_key": Index(_JOBS, f"task, unique_key, {ID_IN_KEY}", LIVE_WITH_KEY),
+    "asyncjobs_by_key": Index(_JOBS, f"task, unique_key, {ID_IN_KEY}", UNBLOCKED_IN_KEY),
     # A claim by the previous release leaves `holds_key` null, and so never clashes with a holder.
     "asyncjobs_key_holders": Index(_JOBS, "task, unique_key, holds_key", HOLDS_KEY, unique=True),
     "asyncjobs_by_group": Index(_JOBS, "task, group_key, state", UNBLOCKED_IN_GROUP),
