@@ -125,7 +125,10 @@ class Journal:
 
     def forget(self, error: BaseException) -> Awaitable[None] | None:
         """An error leaves the job, so a retry must take the steps that raised it again."""
-        behind = (step for each in step_errors.leaves(error) for step in self.steps_behind(each))
+        behind = [step for each in step_errors.leaves(error) for step in self.steps_behind(each)]
+        # A wait's timeout stands if it is only a cause, or each retry would wait again, for ever.
+        causes = [step for each in step_errors.causes(error) for step in self.steps_behind(each)]
+        behind += [step for step in causes if step.kind == Kind.STEP and step.status != Status.DONE]
         found = {step.name: step for step in behind if step.status != Status.WAITING}
         return self._store.write(steps.forget, self._job, list(found.values())) if found else None
 

@@ -51,6 +51,16 @@ def leaves(error: BaseException | None) -> Iterator[BaseException]:
         yield from leaves(inner)
 
 
+def causes(error: BaseException) -> list[BaseException]:
+    """Its leaves, and all that they were raised `from`, as a timeout is from a cancellation."""
+    found, seen = list(leaves(error)), set()
+    for each in found:
+        if id(each) not in seen:
+            seen.add(id(each))
+            found += leaves(each.__cause__)
+    return found
+
+
 def _described(error: BaseException) -> dict[str, Any]:
     kind = type(error)
     described: dict[str, Any] = {"module": kind.__module__, "class": kind.__qualname__}

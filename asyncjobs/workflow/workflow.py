@@ -71,8 +71,10 @@ class Workflow:
             await run.vital(run.journal.write(step))
             if is_cancelled:
                 raise asyncio.CancelledError
-        except asyncio.CancelledError:
+        except asyncio.CancelledError as cancellation:
             self.note_cancelled(StepRow(job, key, Kind.STEP, Status.CANCELLED, began), returned)
+            if returned is None and not run.is_ending:
+                run.journal.raised(cancellation, key)
             raise
         finally:
             run.end(task)
@@ -272,6 +274,10 @@ class Workflow:
             else:
                 resumed = step.reopened() if is_wait else step._replace(status=Status.DONE)
                 await run.vital(run.journal.write(resumed))
+        except asyncio.CancelledError as cancellation:
+            if not run.is_ending:
+                run.journal.raised(cancellation, step.name)
+            raise
         finally:
             run.end(task)
         await run.make_ready()

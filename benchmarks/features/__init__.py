@@ -14,13 +14,25 @@ from ..harness import Case, Row, figure, interleave, not_installed
 from ..options import add_common_arguments, choose
 from ..report import Target, cell, print_table, publish, ratio
 from ..stores import Stores, add_distance_argument, add_store_argument
-from . import blocking, calls, finding, flows, mixed, operating, pacing, schedules, serving, tenants
+from . import (
+    blocking,
+    calls,
+    finding,
+    flows,
+    mixed,
+    operating,
+    pacing,
+    schedules,
+    serving,
+    tenants,
+    workflows,
+)
 from .scenario import Bench
 
 SCENARIOS = flows.SCENARIOS | calls.SCENARIOS | serving.SCENARIOS | pacing.SCENARIOS
 SCENARIOS |= blocking.SCENARIOS | operating.SCENARIOS | schedules.SCENARIOS | tenants.SCENARIOS
 SCENARIOS |= mixed.SCENARIOS
-SCENARIOS |= finding.SCENARIOS
+SCENARIOS |= finding.SCENARIOS | workflows.SCENARIOS
 
 LEAST_RATIO = {
     ("pages-no-jobs", "pages/s"): 0.9,
@@ -30,6 +42,7 @@ LEAST_RATIO = {
     ("million-paused", "jobs/s"): 0.9,
     ("million-limited", "jobs/s"): 0.9,
     ("million-delayed", "jobs/s"): 0.9,
+    ("waiting-million", "jobs/s"): 0.9,
     ("keys", "jobs/s"): 0.7,
     ("tasks-100", "jobs/s"): 0.8,
     ("tasks-1000", "jobs/s"): 0.6,
@@ -46,6 +59,7 @@ MOST_ABOVE_BASELINE = {
     ("dashboard-million", "p99 ms"): 2,
     ("search-beside-pages", "p99 ms"): 2,
     ("memory-million", "peak MB"): 10,
+    ("waiting-million", "peak MB"): 10,
     ("copy-million", "peak MB"): 10,
 }
 LEAST = {("latency-busy", "% of loop in jobs"): 80, ("threads-waiting", "jobs/s"): 760}
@@ -55,6 +69,9 @@ MOST = {
     **{(name, "step delay p99 ms"): 50 for name in pacing.SCENARIOS},
     **{(name, "timed out"): 0 for name in pacing.SCENARIOS},
     ("idle-cpu", "% of a core"): 1,
+    ("waiting-million", "% of a core"): 1,
+    ("signal-same-process", "p50 ms"): 5,
+    ("signal-other-process", "p50 ms"): 30,
     ("schedules", "% of a core"): 1,
     ("schedules", "all fired s"): 10,
     ("quiet-group", "start p50 ms"): 50,

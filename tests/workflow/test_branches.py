@@ -57,6 +57,42 @@ async def test_an_error_that_leaves_through_two_steps_is_forgotten_by_both(
 
 
 @on_sqlite
+@pytest.mark.parametrize("ending", ["hangs", "raises"])
+async def test_a_step_is_taken_again_if_the_jobs_error_was_raised_from_it(
+    jobs, start, effect, calls, ending
+):
+    async def fetch():
+        await effect("fetch")
+        if calls == ["fetch"]:
+            await (asyncio.Future() if ending == "hangs" else effect("raise", KeyError()))
+
+    async def flow(job):
+        try:
+            async with asyncio.timeout(0.05):
+                await job.step("fetch", fetch)
+        except KeyError as error:
+            raise ValueError from error
+        finally:
+            await job.step("tidy", effect, "tidy")
+
+    await start(flow, max_attempts=2)
+    await jobs.run()
+    assert (calls.count("fetch"), calls.count("tidy")) == (2, 1)
+
+
+@on_sqlite
+async def test_an_error_raised_from_a_timeout_does_not_wait_again(jobs, start):
+    async def flow(job):
+        try:
+            await job.wait_for("go", timeout=0)
+        except asyncjobs.SignalTimeout as error:
+            raise ValueError from error
+
+    await start(flow, max_attempts=3)
+    assert (await jobs.run(max_jobs=10)).attempts == 3
+
+
+@on_sqlite
 async def test_a_step_in_flight_finishes_its_inner_steps_after_the_job_has_failed(
     jobs, start, effect, calls
 ):
@@ -120,8 +156,8 @@ async def test_an_error_whose_write_was_cancelled_is_forgotten_too(jobs, start, 
             group.create_task(job.step("flaky", failing_once(calls, "flaky")))
             group.create_task(job.step("other", effect, "other"))
 
-    job = await start(flow, max_attempts=2)
-    await jobs.run()
+    job = await start(flow)
+    assert (await jobs.run()).attempts == 2
     await job.result(0)
 
 
