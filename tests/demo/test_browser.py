@@ -8,7 +8,7 @@ from playwright.async_api import expect
 
 from asyncjobs.demo import jobs, tasks
 from tests.demo.test_demo import PLANTS, get, save, skip_debounce
-from tests.support.browsers import chromium
+from tests.support.browsers import chromium, fresh_tab
 from tests.support.queues import counted
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -24,11 +24,8 @@ async def browser():
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def page(browser):
-    async with await browser.new_context(viewport=PHONE) as phone:
-        errors = []
-        phone.on("weberror", errors.append)
-        yield await phone.new_page()
-    assert not errors
+    async with fresh_tab(browser, viewport=PHONE) as page:
+        yield page
 
 
 async def visit(page, client, path):

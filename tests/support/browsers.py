@@ -24,3 +24,14 @@ async def chromium():
         await playwright.chromium.launch(executable_path=program, args=options) as browser,
     ):
         yield browser
+
+
+@asynccontextmanager
+async def fresh_tab(browser, **options):
+    """A script error or a breach of the content security policy fails the test."""
+    async with await browser.new_context(**options) as context:
+        errors = []
+        context.on("weberror", lambda event: errors.append(event.error))
+        context.on("console", lambda line: "Security Policy" in line.text and errors.append(line))
+        yield await context.new_page()
+    assert not errors

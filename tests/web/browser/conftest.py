@@ -2,7 +2,7 @@ import pytest
 import pytest_asyncio
 
 import asyncjobs
-from tests.support.browsers import chromium
+from tests.support.browsers import chromium, fresh_tab
 
 
 @pytest_asyncio.fixture(scope="package", loop_scope="package")
@@ -13,13 +13,8 @@ async def browser():
 
 @pytest_asyncio.fixture(loop_scope="package")
 async def page(browser):
-    """A fresh tab. A script error or a breach of the content security policy fails the test."""
-    async with await browser.new_context() as context:
-        errors = []
-        context.on("weberror", lambda event: errors.append(event.error))
-        context.on("console", lambda line: "Security Policy" in line.text and errors.append(line))
-        yield await context.new_page()
-    assert not errors
+    async with fresh_tab(browser) as page:
+        yield page
 
 
 @pytest.fixture

@@ -171,7 +171,10 @@ async def test_a_change_that_a_hung_app_gets_late_is_given_up_at_both_ends(page,
         await eventually(lambda: held)
         await page.keyboard.press("Escape")
         await expect(page.get_by_role("button", name="Go back")).to_be_disabled()
+        await page.route("**/overview", lambda route: held.append(route))
+        await come_back(page)
         await page.clock.fast_forward(12_000)
+        await expect(page.locator(".pulse")).to_have_text("Offline")
         await expect(page.locator("dialog .problem")).to_contain_text("The app does not answer")
         await click(page, "Go back")
 

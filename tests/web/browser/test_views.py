@@ -311,7 +311,7 @@ async def test_every_view_fits_every_width_and_the_theme_is_remembered(page, que
         views = {
             "": ".plot",
             "tasks": "td.last",
-            "jobs": "td.wide",
+            "jobs?search=x&since=1h": "td.wide",
             "jobs/1": "pre",
             "groups": "td.backlog",
             "schedules": "td .mono",

@@ -31,13 +31,14 @@ export function chart(
   const shown = pointed || summary;
 
   function lines([tone, , pick]) {
+    const isFirst = tone === series[0][0];
     const point = (each) => (pick(each) == null ? null : [x(each), SIZE * (1 - pick(each) / top)]);
     const points = samples.map(point);
     const closed = runs(isOpen ? points.slice(0, -1) : points);
     const lone = runs(points).filter((run) => run.length === 1);
     const area = (run) => `${line(run)}V${SIZE}H${run[0][0]}z`;
     return [
-      h(`path.area.${tone}`, { d: runs(points).map(area).join("") }),
+      isFirst && h(`path.area.${tone}`, { d: runs(points).map(area).join("") }),
       h(`path.line.${tone}`, { d: closed.map(line).join("") }),
       h(`path.dot.${tone}`, { d: lone.map(dot).join("") }),
       isOpen && h(`path.line.open.${tone}`, { d: runs(points.slice(-2)).map(line).join("") }),

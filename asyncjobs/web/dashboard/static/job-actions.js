@@ -7,6 +7,8 @@ import { amount, number } from "./format.js";
 
 // How many milliseconds longer to wait for the answer, for each job.
 const TIME_PER_JOB = 2;
+// Counting the matches of a search reads every one of them.
+const TIME_TO_COUNT = 60_000;
 
 export const RETRY = {
   verb: "Retry",
@@ -38,7 +40,7 @@ export function changeJobs(action, jobs, as_of, afterwards) {
 
 /** Change the jobs that match `filter` now, and no later ones. `scope` describes the filter. */
 export async function changeAll(action, filter, state, scope) {
-  const preview = await waitFor(post(pathOf(action), { ...filter, dry_run: true }));
+  const preview = await waitFor(post(pathOf(action), { ...filter, dry_run: true }, TIME_TO_COUNT));
   if (!preview) return;
   const { matching, as_of } = preview;
   if (!matching) return toast(`There is no ${state} job${scope} any more.`, "delayed");

@@ -17,7 +17,9 @@ export const refresh = () => Promise.all(reloads.map((reload) => reload()));
 export function watch(load, pause) {
   const watched = { data: null, error: null, stop };
   let timer;
+  // The number of the latest load that has begun, and of the latest that has ended.
   let turn = 0;
+  let ended = 0;
 
   async function reload() {
     clearTimeout(timer);
@@ -27,15 +29,18 @@ export function watch(load, pause) {
       (data) => ({ data, error: null }),
       (error) => ({ error }),
     );
-    if (mine !== turn) return;
+    // An earlier load's data may be from before a change, but its failure is news.
+    if (mine < ended || (mine < turn && !outcome.error)) return;
+    ended = mine;
     Object.assign(watched, outcome);
+    if (mine < turn) return redraw();
     const wait = Math.min(Math.max(pause, (performance.now() - began) * 10), pause * 5);
     timer = setTimeout(() => document.hidden || reload(), wait);
     redraw();
   }
 
   function stop() {
-    turn++;
+    ended = ++turn;
     clearTimeout(timer);
     reloads = reloads.filter((each) => each !== reload);
   }

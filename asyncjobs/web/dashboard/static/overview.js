@@ -84,13 +84,14 @@ const allClear = (findings) =>
 
 // The kinds that stop jobs altogether, and the state of a finding's jobs where it is not "queued".
 const SEVERE = ["stuck", "frozen", "unwritable", "failing", "no-standby"];
-const STATE_OF_JOBS = { stuck: "running", crashes: "delayed", failing: "", "unknown-task": "" };
+const STATE_OF_JOBS = { stuck: "running", crashes: "delayed", "unknown-task": "" };
 
 function finding({ kind, problem, fix, task, is_advice }, tasks) {
   const known = tasks.find((each) => each.handle === task);
   const stuck = kind === "stuck";
   const [headline, ...details] = problem.split(/(?<=\.) /);
-  const jobs = jobsLink({ task, state: STATE_OF_JOBS[kind] ?? "queued" });
+  const failing = kind === "failing" && (known.counts.failed ? "failed" : "delayed");
+  const jobs = jobsLink({ task, state: failing || (STATE_OF_JOBS[kind] ?? "queued") });
   return h(
     `div.finding.${SEVERE.includes(kind) ? "failed" : is_advice ? "cancelled" : "delayed"}`,
     { "data-key": `${kind} ${task}` },
@@ -99,6 +100,7 @@ function finding({ kind, problem, fix, task, is_advice }, tasks) {
     h(
       "div.buttons",
       task && h("a.button", { href: jobs }, "See jobs"),
+      kind.includes("group") && h("a.button", { href: `#/groups${query({ task })}` }, "See groups"),
       stuck && button("Re-enable…", () => confirmReenable(task), { class: "primary" }),
       kind === "unknown-task" && known && button("Forget…", () => forgetTask(known)),
       kind === "disabled" && button("Enable", () => setEnabled(task, true), { class: "primary" }),
