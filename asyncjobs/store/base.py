@@ -47,6 +47,8 @@ class Store(ABC):
     secret: str
     # The format that `open` found, or `None` if it created the tables.
     format_found: int | None
+    # How many seconds each of a long row of reads should take, so that it holds nobody up.
+    short_read = 0.02
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()

@@ -16,9 +16,8 @@ from ..sql import CHUNK, Operation, Query, Transaction, chunks
 from . import inspection, rows, tasks, viewing
 from .clues import Clues
 
-# A stretch has as many jobs as can be read in this many seconds, within these bounds.
-_SECONDS = 0.02
-_SHORTEST, _LONGEST = 1000, 20_000
+# A stretch has as many jobs as the store reads in its `short_read`, within these bounds.
+_SHORTEST, _LONGEST = 2000, 20_000
 # Arguments that are stored apart count as this many jobs.
 _LARGE = 100
 # Candidates are checked in Python, which holds the GIL, so only this many at a time.
@@ -103,7 +102,7 @@ async def scan(
         if after is None:
             return
         at_once = min(2 * at_once, most)
-        fitting = round(length * min(2, _SECONDS / max(seconds, 1e-6)))
+        fitting = round(length * min(2, store.short_read / max(seconds, 1e-6)))
         length = max(_SHORTEST, min(fitting, _LONGEST))
 
 

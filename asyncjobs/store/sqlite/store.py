@@ -35,6 +35,9 @@ _CHECK_LOG_EVERY = 0.01
 class SqliteStore(Store):
     """A queue in one SQLite file, with a connection that writes and one that reads."""
 
+    # The loop takes a longer read for a starved thread, and pauses for it: see `runtime/gil.py`.
+    short_read = 0.003
+
     _writing: aiosqlite.Connection
     _reading: aiosqlite.Connection
     _checkpoints: Checkpoints
