@@ -202,17 +202,20 @@ async def test_a_borrowed_thread_is_stopping_when_its_caller_is_cancelled(jobs):
     assert await job.result() == (True, False)
 
 
-async def test_short_jobs_are_claimed_ahead_and_handed_back_when_the_threads_stay_busy(database):
+@pytest.mark.parametrize("size", [0, 2000])
+async def test_short_jobs_are_claimed_ahead_and_handed_back_when_the_threads_stay_busy(
+    database, size
+):
     jobs, go_on, ran = asyncjobs.JobQueue(database, threads=1), threading.Event(), []
 
     @jobs.task
-    def work(n):
+    def work(n, text):
         if n == 20:
             go_on.wait()
         ran.append(n)
 
     async with jobs:
-        await work.enqueue_many([{"n": n} for n in range(40)])
+        await work.enqueue_many([{"n": n, "text": "x" * size} for n in range(40)])
         async with running(jobs, max_jobs=40) as runner:
             try:
                 await counted(jobs, done=20, running=1, queued=19)

@@ -113,7 +113,7 @@ class Choice:
                 if needs_slot and len(taken) >= self.slots:
                     break
                 if (
-                    needs_slot
+                    (is_limited or job.rescues)
                     and THREADS in its_limits
                     and room[THREADS] <= self._demand.threads_ahead
                 ):
