@@ -123,6 +123,7 @@ class RunningJob(Job[Any]):
         if isinstance(function, Task):
             function = function.definition.function
         elif not callable(function):
+            stored_name(name, "a step")
             if asyncio.iscoroutine(function):
                 function.close()
             what = f"a function and then its arguments, as in job.step({name!r}, charge, order)"

@@ -102,7 +102,7 @@ def after_attempt(
     record: blame.CrashRecord | None = None,
 ) -> JobRow:
     """A running job whose holder reports anything but success. `record` is for a lost one."""
-    ending = outcome.ending
+    ending, job = outcome.ending, with_progress_of(outcome.job, job)
     if job.awaits == ITS_CANCELLATION:
         return _cancelled(job, CANCEL_REQUESTED, now)
     if ending is Ending.UNSTARTED:
@@ -135,6 +135,13 @@ def after_attempt(
             waits_for=outcome.waits and outcome.waits.as_text()
         )
     return _waiting(job, now + outcome.delay, now)
+
+
+def with_progress_of(reported: JobRow, job: JobRow) -> JobRow:
+    """Progress is stored only now and then, so the last report comes with the attempt's end."""
+    if reported.progress is None:
+        return job
+    return job._replace(progress=reported.progress, progress_message=reported.progress_message)
 
 
 def is_stuck(job: JobRow, timeout: int | None, silence: int | None, now: int) -> bool:

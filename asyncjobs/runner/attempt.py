@@ -11,6 +11,7 @@ from typing import Any
 
 from ..core.errors import Error, Fail, InvalidType, Snooze
 from ..core.model import A_FITTING_RUNNER, Ending, JobRow, Outcome, micros
+from ..core.transitions import with_progress_of
 from ..core.waits import Waits
 from ..engine import secret_arguments
 from ..engine.definition import Definition
@@ -300,6 +301,8 @@ class Attempt:
             self._end(Outcome(self.row, Ending.UNSTARTED))
 
     def _end(self, outcome: Outcome) -> None:
+        if outcome.ending is not Ending.DONE and (reported := self.reported) is not None:
+            outcome = outcome._replace(job=with_progress_of(reported, outcome.job))
         # The job and the workflow lead back here, and collecting such cycles would pause the app.
         self._task = self._job = None
         if self._workflow is not None:

@@ -28,7 +28,7 @@ def stored(name: str, function: Callable[..., Any], value: object) -> tuple[str 
     except NotStorable as error:
         raise Fail(
             f"{error}. The step has run, and would run again in a retry. Have its function return "
-            "plain data, or name the class in its return annotation."
+            "plain data, or name the class in its return annotation, which a lambda cannot have."
         ) from None
     return text, parse(text)[0] if TAG_OPENING in text else value
 

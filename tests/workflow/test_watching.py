@@ -91,6 +91,18 @@ async def test_watchers_see_each_state_and_message_until_the_end(jobs, start):
     assert await watch() == [("done", 1.0, None)]
 
 
+@pytest.mark.parametrize("state", ["delayed", "failed"])
+async def test_the_last_progress_before_a_wait_or_a_failure_is_kept(jobs, start, state):
+    async def flow(job):
+        job.set_progress(0.5, "asking Ada")
+        await job.wait_for("approved", timeout=None if state == "delayed" else 0)
+
+    job = await start(flow)
+    await jobs.run()
+    job = await jobs.get(job.id)
+    assert (job.state, job.progress, job.progress_message) == (state, 0.5, "asking Ada")
+
+
 async def test_a_watcher_follows_a_parents_children_and_notices_a_purge(jobs, work):
     job = await work.using(after=[work.call(), work.using(delay=60).call()]).enqueue()
     watching = job.watch()
