@@ -24,6 +24,7 @@ from . import (
     pacing,
     schedules,
     serving,
+    statistics,
     tenants,
     workflows,
 )
@@ -33,6 +34,7 @@ SCENARIOS = flows.SCENARIOS | calls.SCENARIOS | serving.SCENARIOS | pacing.SCENA
 SCENARIOS |= blocking.SCENARIOS | operating.SCENARIOS | schedules.SCENARIOS | tenants.SCENARIOS
 SCENARIOS |= mixed.SCENARIOS
 SCENARIOS |= finding.SCENARIOS | workflows.SCENARIOS
+SCENARIOS |= statistics.SCENARIOS
 
 LEAST_RATIO = {
     ("pages-no-jobs", "pages/s"): 0.9,
@@ -69,6 +71,8 @@ MOST = {
     **{(name, "step delay p99 ms"): 50 for name in pacing.SCENARIOS},
     **{(name, "timed out"): 0 for name in pacing.SCENARIOS},
     ("idle-cpu", "% of a core"): 1,
+    ("statistics", "% of the drain"): 3,
+    **{("statistics-1000", f"{period} ms"): 500 for period in statistics.PERIODS},
     ("waiting-million", "% of a core"): 1,
     ("signal-same-process", "p50 ms"): 5,
     ("signal-other-process", "p50 ms"): 30,

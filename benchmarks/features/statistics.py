@@ -18,7 +18,7 @@ from ..harness import Sample
 from ..work import noop, queue_of
 from .scenario import Scenario
 
-_PAIRS = 5
+_PAIRS = 9
 PERIODS = {"hour": HOUR, "day": DAY, "two days": 2 * DAY, "week": 7 * DAY, "month": 30 * DAY}
 
 
