@@ -17,7 +17,7 @@ from ..core.steps import MOST_LEVELS
 from ..runtime.blocked import now_on_callers_thread
 from .catalog import Catalog
 from .definition import Definition, check_priority
-from .grouping import Key, checked_debounce, checked_expires, key_text, stored_group
+from .grouping import Key, arguments_for, checked_debounce, checked_expires, key_text, stored_group
 from .settings import Settings
 
 R_co = TypeVar("R_co", covariant=True)
@@ -162,7 +162,7 @@ def new_job(
 def _with_extras(job: NewJob, definition: Definition, given: CallOptions) -> NewJob:
     handle, key, delay = definition.handle, job.unique_key, job.delay
     group_by, in_order_by = None if given.group_key else definition.group_by, definition.in_order_by
-    named = definition.signature.decode_arguments(job.arguments) if group_by or in_order_by else {}
+    named = arguments_for([group_by, in_order_by], job.arguments, definition.signature)
     if in_order_by is not None:
         if key is not None:
             raise InvalidValue(

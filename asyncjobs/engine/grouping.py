@@ -2,13 +2,15 @@
 
 import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 from uuid import UUID
 
+from ..codec import Signature
 from ..codec.parameters import is_placeholder, parameters_of
+from ..codec.tags import TAG_OPENING
 from ..core import options
 from ..core.errors import InvalidType, InvalidValue, did_you_mean
 from ..core.model import micros
@@ -91,6 +93,21 @@ class KeySource:
     @property
     def _example(self) -> str:
         return self.given if isinstance(self.given, str) else ", ".join(self.names or ["**named"])
+
+
+def arguments_for(
+    sources: Sequence[KeySource | None], stored: str, signature: Signature
+) -> dict[str, Any]:
+    """The arguments of a stored call that these sources take. Others may be costly to restore."""
+    names = [source.names for source in sources if source is not None]
+    if not names:
+        return {}
+    if TAG_OPENING in stored and None not in names:
+        raw = json.loads(stored)
+        stored = json.dumps(
+            {name: raw[name] for some in names for name in raw.keys() & (some or ())}
+        )
+    return signature.decode_arguments(stored)
 
 
 def key_source(

@@ -1,5 +1,6 @@
 import asyncio
 from collections import Counter
+from datetime import date
 from uuid import UUID
 
 import pytest
@@ -76,6 +77,15 @@ async def test_a_job_that_is_enqueued_alone_does_not_pass_its_group(jobs, define
     deliver = define(group_by="customer")
     stored = [*await deliver.enqueue_many(events("a", 3)), await deliver.enqueue("a", 3)]
     assert [job.id for _ in stored for job in await claim(jobs, count=1)] == [1, 2, 3, 4]
+
+
+@on_sqlite
+async def test_a_group_may_come_from_a_part_of_an_argument(jobs):
+    @jobs.task(group_by=lambda day, region: f"{day.year} {region}", in_order_by="key")
+    async def report(day, key, rest, region="north"): ...
+
+    job = await report.enqueue(date(2020, 1, 2), UUID(int=1), {1, 2})
+    assert (job.group, job.row.unique_key) == ("2020 north", f'>"{UUID(int=1)}"')
 
 
 async def test_a_lone_group_gets_every_slot(jobs, define):

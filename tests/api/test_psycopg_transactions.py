@@ -14,6 +14,7 @@ connect = psycopg.AsyncConnection.connect
 
 
 async def test_a_failed_enqueue_undoes_no_statement_that_ran_beside_it(jobs, work):
+    await jobs.tasks()
     async with await connect(jobs.database) as connection:
         await connection.execute("CREATE TABLE pages (id INTEGER)")
         await connection.execute("ALTER TABLE asyncjobs_jobs ADD CHECK (priority < 9)")
