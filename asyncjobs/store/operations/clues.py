@@ -7,6 +7,7 @@ store can fold its letter case. So `LIKE` finds the candidates, and `core/conten
 import json
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import groupby
 from typing import Any
 
 from ...core import json_text, keys
@@ -16,10 +17,14 @@ from ...core.model import DONE, Content
 # Letters that are neither the upper nor the lower case of what they fold to: sharp s, Turkish's
 # dotted and dotless i, final sigma and micro. Rarer ones are found where they were typed.
 _IRREGULAR = "\u00df\u1e9e\u0130\u0131\u03c2\u00b5"
-_ARGUMENTS = """CASE WHEN arguments <> '' THEN {0} ELSE
-    (SELECT {0} FROM asyncjobs_arguments AS large WHERE large.job = job.id) END"""
+# Not a CASE: SQLite stops early in a condition, but computes the whole of a value.
+_ARGUMENTS = """(arguments <> '' AND {0} OR arguments = '' AND (
+    SELECT 1 FROM asyncjobs_arguments AS large WHERE large.job = job.id AND {0}
+) IS NOT NULL)"""
 # Each costs a pass over the text, and a few letters rule out nearly as much as all of them.
 _MOST_LOWERED = 4
+# Fewer characters than this are in most rows.
+_FEWEST_TELLING = 3
 
 # Gives the JSON of a value.
 _Spelling = Callable[[Any], str]
@@ -97,6 +102,11 @@ class Clues:
             regular = self._replaced("arguments", irregular | lowered, json_text.dumps)
             is_unescaped = "octet_length(arguments) > length(arguments)"
             in_arguments = f"({is_unescaped} AND {contains(regular, patterns)} OR {in_arguments})"
+        if irregular or not wanted.isascii():
+            # Replacing letters is slow, and the characters around them rule out most rows.
+            parts = _spelled_one_way(wanted, "".join(irregular.values()))
+            if len("".join(parts)) >= _FEWEST_TELLING:
+                in_arguments = f"({contains('arguments', ['%'.join(parts)])} AND {in_arguments})"
         yield _ARGUMENTS.format(in_arguments)
         for column in ("unique_key", "idempotency_key", "group_key"):
             yield f"{column} IS NOT NULL AND {in_ascii(column)}"
@@ -141,6 +151,14 @@ def _escaped_in_any_case(letter: str) -> str:
     width = len(_escaped(letter))
     spellings = [each for each in map(_escaped, _cases(letter)) if len(each) == width]
     return "".join(at[0] if len(set(at)) == 1 else "_" for at in zip(*spellings, strict=True))
+
+
+def _spelled_one_way(wanted: str, uncertain: str) -> list[str]:
+    """Patterns for the runs of ASCII in a folded text, between its `uncertain` letters."""
+    runs = groupby(
+        unicodedata.normalize("NFC", wanted), lambda each: each.isascii() and each not in uncertain
+    )
+    return ["".join(map(_escaped_in_any_case, run)) for is_certain, run in runs if is_certain]
 
 
 def _to_lower_case(letters: Iterable[str]) -> dict[str, str]:
