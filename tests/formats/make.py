@@ -13,7 +13,7 @@ from unittest import mock
 
 from asyncjobs.store.schema.migrations import FORMAT
 from benchmarks.servers import Postgres
-from tests.formats import shop
+from tests.formats import shop, warehouse
 from tests.support.queues import advance, counted, eventually, running
 
 FOLDER = Path(__file__).resolve().parent
@@ -62,32 +62,32 @@ async def work_until_killed(database):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
-def fill(database):
+def fill(database, work):
     with (
         mock.patch("socket.gethostname", return_value="example"),
         mock.patch("secrets.token_hex", return_value="0" * 64),
     ):
-        asyncio.run(work_until_killed(database))
+        asyncio.run(work(database))
 
 
-def crash_on(database):
-    process = multiprocessing.get_context("spawn").Process(target=fill, args=[database])
+def crash_on(database, work):
+    process = multiprocessing.get_context("spawn").Process(target=fill, args=[database, work])
     process.start()
     process.join()
     assert process.exitcode == -signal.SIGKILL
 
 
-def sqlite_dump():
+def sqlite_dump(work):
     with tempfile.TemporaryDirectory() as folder:
         database = Path(folder, "shop.db")
-        crash_on(database)
+        crash_on(database, work)
         with closing(sqlite3.connect(database)) as connection:
             return list(connection.iterdump())
 
 
-def postgres_dump():
+def postgres_dump(work):
     with Postgres() as cluster:
-        crash_on(cluster.url)
+        crash_on(cluster.url, work)
         command = ["pg_dump", "--column-inserts", "--no-owner", "--no-privileges", cluster.url]
         lines = subprocess.check_output(command, text=True).splitlines()
     # Only psql understands the lines that start with a backslash.
@@ -96,6 +96,7 @@ def postgres_dump():
 
 if __name__ == "__main__":
     for store, dump in (("sqlite", sqlite_dump), ("postgres", postgres_dump)):
-        text = "\n".join(dump()).replace(f"{FOLDER.parents[1]}/", "")
-        with (FOLDER / f"{FORMAT}-{store}.sql").open("x") as file:
-            print(text, file=file)
+        for app, work in (("", work_until_killed), ("-warehouse", warehouse.work_until_killed)):
+            text = "\n".join(dump(work)).replace(f"{FOLDER.parents[1]}/", "")
+            with (FOLDER / f"{FORMAT}{app}-{store}.sql").open("x", encoding="utf-8") as file:
+                print(text, file=file)

@@ -47,11 +47,11 @@ async def schema_of(database):
 async def restore(database, version):
     if is_postgres(database):
         connection = await asyncpg.connect(database)
-        await connection.execute((DUMPS / f"{version}-postgres.sql").read_text())
+        await connection.execute((DUMPS / f"{version}-postgres.sql").read_text("utf-8"))
         await connection.close()
     else:
         with closing(sqlite3.connect(database)) as connection:
-            connection.executescript((DUMPS / f"{version}-sqlite.sql").read_text())
+            connection.executescript((DUMPS / f"{version}-sqlite.sql").read_text("utf-8"))
 
 
 @pytest.fixture(params=DUMPED_FORMATS, ids="format {}".format)
