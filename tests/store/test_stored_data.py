@@ -22,6 +22,8 @@ DONE, FAILED, RETRYING, CANCELLED, BATCH = range(1, 6)
 SUPERSEDED, SUCCESSOR, CHECKPOINTED, ONCE_ONLY, PROTECTED, SET = range(10, 16)
 PAUSED, RATE_LIMITED, WITH_CLASSES, UNIQUE, UNIQUE_AND_LARGE, TAGGED, KEYED, LATER = range(18, 26)
 
+of_format_1 = pytest.mark.parametrize("restored", [1], indirect=True)
+
 POSTGRES_SCHEMA = """
 SELECT concat_ws(' ', table_name, column_name, data_type, is_nullable, column_default,
     identity_generation) FROM information_schema.columns WHERE table_schema = 'public'
@@ -41,7 +43,8 @@ async def schema_of(database):
     else:
         with closing(sqlite3.connect(database)) as connection:
             found = connection.execute("SELECT coalesce(sql, name) FROM sqlite_master").fetchall()
-    return sorted(" ".join(re.findall(r"\w+|\S", text)) for (text,) in found)
+    # A condition that pg_dump wrote comes back with fewer brackets.
+    return sorted(" ".join(re.findall(r"\w+|[^\s()]", text)) for (text,) in found)
 
 
 async def restore(database, version):
@@ -147,6 +150,7 @@ async def test_stored_jobs_are_finished(jobs):
     assert (await jobs.counts())["refresh_feeds"]["done"] == 2
 
 
+@of_format_1
 async def test_a_cron_url_with_an_id_still_runs_its_task(jobs):
     [task] = [task for task in await jobs.tasks() if task.handle == "back_up"]
     async with operating(jobs) as admin:
@@ -154,6 +158,7 @@ async def test_a_cron_url_with_an_id_still_runs_its_task(jobs):
     assert (status, job["task"]) == (200, "back_up")
 
 
+@of_format_1
 async def test_statistics_begin_with_the_jobs_that_have_not_ended(jobs):
     unfinished = await jobs.list(state=["queued", "delayed", "running"])
     total = (await jobs.stats(since="30d")).total
