@@ -10,9 +10,9 @@ from .tags import (
     COLLECTION_TAGS,
     PAIRS_TAG,
     SCALARS,
-    TAG_OPENING,
     UNSET_FIELDS,
     Refusal,
+    has_tag,
 )
 
 _LOADERS: dict[str, Callable[[Any], Any]] = {
@@ -83,9 +83,9 @@ def strict_parser(classes: Classes) -> Parser:
 
 def decode_value(text: str) -> Any:
     """A stored value, with dataclasses and models as dicts and enum members as their names."""
-    return (_parse_leniently if TAG_OPENING in text else parse_untagged)(text)[0]
+    return (_parse_leniently if has_tag(text) else parse_untagged)(text)[0]
 
 
 def normalised(text: str) -> Any:
     """Stored data, still tagged, in a form whose `canonical_json` is the same for equal values."""
-    return (_parse_normalised if TAG_OPENING in text else parse_untagged)(text)[0]
+    return (_parse_normalised if has_tag(text) else parse_untagged)(text)[0]

@@ -13,7 +13,7 @@ from ..core.errors import InvalidType, did_you_mean
 from .classes import Classes
 from .parameters import is_placeholder, parameters_of, placeholder_hint
 from .reader import canonical_json, decode_value, normalised, parse_untagged, strict_parser
-from .tags import TAG_OPENING, Refusal
+from .tags import Refusal, has_tag
 from .writer import MOST_LEVELS, encode_value, not_storable, write
 
 _LONGEST_READABLE_KEY = 100
@@ -154,7 +154,7 @@ class Signature:
         return self._positional[:count]
 
     def _read(self, text: str) -> Any:
-        return (self._parse_tagged if TAG_OPENING in text else parse_untagged)(text)[0]
+        return (self._parse_tagged if has_tag(text) else parse_untagged)(text)[0]
 
     def _encode(self, named: dict[str, Any]) -> str:
         if problem := self._misfit(named):

@@ -20,6 +20,11 @@ UNSET_FIELDS = "$unset"
 COLLECTION_TAGS: dict[type, str] = {tuple: "$tuple", set: "$set", frozenset: "$frozenset"}
 
 
+def has_tag(text: str) -> bool:
+    # One character is found many times as fast as three.
+    return "$" in text and TAG_OPENING in text
+
+
 class Refusal(Exception):
     """Why a value cannot be stored or restored, in words that never quote the value."""
 

@@ -4,7 +4,9 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable
+from itertools import chain, islice
 from json.encoder import encode_basestring, encode_basestring_ascii
+from operator import countOf
 from typing import Any
 
 from ..core import json_text
@@ -23,6 +25,8 @@ _TOO_DEEP = f"is nested more than {MOST_LEVELS} levels deep, or contains itself"
 _MOST_DECIMAL_BITS = 2000
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 _LONGEST_PATH = 8
+# From so many items on, it is cheaper to check them together than one by one.
+_MANY = 32
 
 
 def _reusable_encoder(*, ensure_ascii: bool) -> Callable[[Any, int], Iterable[str]]:
@@ -57,8 +61,13 @@ def encode_value(value: object, what: str, classes: Classes | None = None) -> st
 
 def write(value: object, classes: Classes | None, levels: int) -> str:
     """One line of JSON, which UTF-8 can hold. Raises `Refusal`."""
-    writer = _Writer(classes)
-    plain = writer.plain(value, levels)
+    writer = _Writer(classes, _MANY)
+    try:
+        plain = writer.plain(value, levels)
+    except Refusal:
+        # Only a walk of one item at a time knows the path to the part that is refused.
+        writer = _Writer(classes, MOST_BYTES)
+        plain = writer.plain(value, levels)
     if writer.is_ascii:
         text = "".join(_ascii_chunks(plain, 0))
         size = len(text)
@@ -90,16 +99,18 @@ class _Writer:
 
     `room` is what is left of the size limit, after a low estimate of each part so far. So a huge
     value, or a small one whose shared parts would multiply, is refused before any text is made.
+    The items of a container that has `many` are taken as a column.
     """
 
-    __slots__ = ("classes", "is_ascii", "room")
+    __slots__ = ("classes", "is_ascii", "many", "room")
 
-    def __init__(self, classes: Classes | None) -> None:
+    def __init__(self, classes: Classes | None, many: int) -> None:
         self.classes = classes
+        self.many = many
         self.room = MOST_BYTES
         self.is_ascii = True
 
-    def plain(self, value: Any, levels: int) -> Any:
+    def plain(self, value: Any, levels: int, one_by_one: bool = False) -> Any:
         kind, tag = type(value), None
         entries: Iterable[tuple[Any, Any]]
         if kind is dict:
@@ -132,6 +143,9 @@ class _Writer:
         room = self.room - size
         if room < 0:
             raise Refusal(_TOO_LARGE)
+        if len(value) >= self.many and not (one_by_one or tag):
+            self.room = room
+            return self._as_column(value, levels - 1)
         result = value
         try:
             for key, item in entries:
@@ -160,6 +174,98 @@ class _Writer:
             raise
         self.room = room
         return result if tag is None else {tag: result}
+
+    def _as_column(self, container: Any, levels: int) -> Any:
+        if type(container) is list:
+            return self._column(container, levels)
+        items = list(container.values())
+        changed = self._column(items, levels)
+        return container if changed is items else dict(zip(container, changed, strict=True))
+
+    def _column(self, items: list[Any], levels: int) -> list[Any]:
+        """`plain` of each item, or the same list if none changes.
+
+        Items of one type are checked by a few passes in C, which cost half of one pass in Python.
+        """
+        if not items:
+            return items
+        kind = type(items[0])
+        if _are_all(kind, items):
+            if self._need_no_change(kind, items):
+                return items
+            if kind is list and levels:
+                return self._lists(items, levels)
+            if kind is dict and levels and self._have_plain_keys(items):
+                return self._dicts(items, levels)
+            if self.classes and levels and (record := self.classes.records.get(kind)):
+                tag, dump = record
+                # A body of one field may look like a tag, and too many would fill the memory.
+                if 1 < len(dump(items[0])) <= self.room // len(items):
+                    bodies = list(map(dump, items))
+                    if 1 not in map(len, bodies):
+                        self._spend(len(tag) * len(items) + 5 * sum(map(len, bodies)))
+                        return [{tag: body} for body in self._dicts(bodies, levels)]
+        # The list itself is not stored, so it takes neither room nor a level.
+        self.room += 2 * len(items)
+        changed: list[Any] = self.plain(items, levels + 1, one_by_one=True)
+        return changed
+
+    def _need_no_change(self, kind: type, items: list[Any]) -> bool:
+        if kind is str:
+            return self._all_survive(items)
+        if kind is int:
+            return max(map(int.bit_length, items)) < 65
+        if kind is float:
+            return math.isfinite(sum(items))
+        return kind is bool or items[0] is None or kind is FieldNames
+
+    def _all_survive(self, texts: list[str]) -> bool:
+        size = sum(map(len, texts))
+        if size > self.room:
+            raise Refusal(_TOO_LARGE)
+        joined = "".join(texts)
+        if not (joined.isascii() or self._survives(joined)):
+            return False
+        self.room -= size
+        return True
+
+    def _have_plain_keys(self, dicts: list[dict[Any, Any]]) -> bool:
+        """Whether none needs `_pairs`. If so, their room is spent, but for that of the values."""
+        lengths = list(map(len, dicts))
+        size = 5 * sum(lengths)
+        if size > self.room:
+            raise Refusal(_TOO_LARGE)
+        keys = list(chain.from_iterable(dicts))
+        if not _are_all(str, keys) or (1 in lengths and any(key[:1] == "$" for key in set(keys))):
+            return False
+        if survive := self._all_survive(keys):
+            self._spend(size)
+        return survive
+
+    def _lists(self, lists: list[list[Any]], levels: int) -> list[Any]:
+        self._spend(2 * sum(map(len, lists)))
+        items = list(chain.from_iterable(lists))
+        changed = self._column(items, levels - 1)
+        if changed is items:
+            return lists
+        rest = iter(changed)
+        return [list(islice(rest, len(each))) for each in lists]
+
+    def _dicts(self, dicts: list[dict[str, Any]], levels: int) -> list[Any]:
+        """For dicts whose keys need no checking. If they are alike, each key has a column."""
+        items = list(chain.from_iterable(map(dict.values, dicts)))
+        width = len(dicts[0])
+        if len(dicts) < self.many or len(items) != width * len(dicts):
+            width = 1
+        has_changed = False
+        for place in range(width):
+            column = items[place::width]
+            if (changed := self._column(column, levels - 1)) is not column:
+                items[place::width], has_changed = changed, True
+        if not has_changed:
+            return dicts
+        rest = iter(items)
+        return [dict(zip(each, rest, strict=False)) for each in dicts]
 
     def _other(self, value: Any, levels: int) -> Any:
         kind = type(value)
@@ -224,3 +330,7 @@ class _Writer:
         except UnicodeEncodeError:
             return not _SURROGATE_PAIR.search(text)
         return True
+
+
+def _are_all(kind: type, items: list[Any]) -> bool:
+    return countOf(map(type, items), kind) == len(items)

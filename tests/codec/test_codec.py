@@ -1,8 +1,11 @@
 import enum
+import itertools
 import json
+import random
 import subprocess
 import sys
 from collections import namedtuple
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -13,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from asyncjobs.codec import decode_value, encode_value
+from asyncjobs.codec.classes import Classes
 from asyncjobs.core.errors import NotStorable
 
 MIB = 1024 * 1024
@@ -99,6 +103,48 @@ def test_values_come_back_exactly_from_one_line_of_json(value):
 )
 def test_awkward_values_come_back_exactly(value):
     assert exactly(decode_value(stored(value))) == exactly(value)
+
+
+def outcome(value, classes=None):
+    try:
+        return encode_value(value, "it", classes)
+    except NotStorable as error:
+        return str(error)
+
+
+@dataclass
+class Pair:
+    left: object
+    right: object
+
+
+def takes_pairs(pair: Pair):
+    pass
+
+
+ODD_ONES = [
+    *(None, True, 1, 2**64, 10**700, 1e308, float("inf"), float("nan"), "é", "\ud800", "\udc00"),
+    *("\ud800\udc00", (), [], [1], {}, {"a": 1}, {"$a": 1}, {1: 1}, {"é": (1,), "$b": 2}),
+    *({enum.StrEnum("Key", "A").A: 1}, Pair(1, "a"), Pair((), None), date(2027, 1, 1), object()),
+    *(nested(levels, lambda x: [x]) for levels in (98, 99, 100)),
+]
+
+
+def test_many_items_are_stored_or_refused_just_as_a_few_are(monkeypatch):
+    classes, rng = Classes(takes_pairs), random.Random(1)
+    wrappers = [
+        lambda x: x,
+        lambda x: [x, x],
+        lambda x: {"id": 1, "x": x},
+        lambda x: Pair(x, "text"),
+    ]
+    values = []
+    for usual, odd in itertools.product(ODD_ONES, repeat=2):
+        items = list(map(rng.choice(wrappers), [usual, usual, odd]))
+        values.append(rng.choice([items, dict(zip("abc", items, strict=True))]))
+    one_by_one = [outcome(value, classes) for value in values]
+    monkeypatch.setattr("asyncjobs.codec.writer._MANY", 2)
+    assert [outcome(value, classes) for value in values] == one_by_one
 
 
 def test_integers_too_long_for_decimal_text_come_back():
