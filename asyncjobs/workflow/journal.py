@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from json.encoder import encode_basestring_ascii as quoted
 
+from ..core import json_text
 from ..core.errors import Fail, InvalidType, InvalidValue
 from ..core.model import JobRow
 from ..core.options import expected
@@ -138,5 +139,5 @@ class Journal:
         del self.steps[step.name]
 
     def _record(self, step: StepRow) -> Awaitable[bool]:
-        size = len(step.result or "")
+        size = json_text.size(step.result)
         return self._store.gather(steps.record, Record(self._job.claim, step), size)

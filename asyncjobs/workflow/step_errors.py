@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..codec import decode_value, encode_value
+from ..core import json_text
 from ..core.errors import Fail, NotStorable
 from ..core.history import LONGEST_ERROR
 
@@ -78,7 +79,7 @@ def _described(error: BaseException) -> dict[str, Any]:
 def _text(value: object) -> str | None:
     with suppress(NotStorable):
         text = encode_value(value, "it")
-        return text if len(text) <= _LONGEST_VALUE else None
+        return text if json_text.size(text) <= _LONGEST_VALUE else None
     return None
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from ..codec import encode_value
 from ..codec.classes import Classes
 from ..codec.reader import Parser, parse_untagged, strict_parser
-from ..codec.tags import TAG_OPENING, Refusal
+from ..codec.tags import Refusal, has_tag
 from ..core.errors import Fail, NotStorable
 
 # These come back as the very same value.
@@ -30,7 +30,7 @@ def stored(name: str, function: Callable[..., Any], value: object) -> tuple[str 
             f"{error}. The step has run, and would run again in a retry. Have its function return "
             "plain data, or name the class in its return annotation, which a lambda cannot have."
         ) from None
-    return text, parse(text)[0] if TAG_OPENING in text else value
+    return text, parse(text)[0] if has_tag(text) else value
 
 
 def restored(name: str, function: Callable[..., Any], text: str | None) -> Any:
@@ -38,7 +38,7 @@ def restored(name: str, function: Callable[..., Any], text: str | None) -> Any:
     if text is None:
         return None
     try:
-        return (_codec(function)[1] if TAG_OPENING in text else parse_untagged)(text)[0]
+        return (_codec(function)[1] if has_tag(text) else parse_untagged)(text)[0]
     except Refusal as refusal:
         raise Fail(
             f"the function of step {name!r} no longer fits its recorded result: {refusal}. Keep "

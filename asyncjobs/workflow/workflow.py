@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from ..core import json_text
 from ..core.errors import Fail, UsageError
 from ..core.model import SECOND, NewJob
 from ..core.steps import Kind, Status, StepRow
@@ -223,7 +224,7 @@ class Workflow:
         run = self.run
 
         async def ask() -> Settled:
-            size = sum(len(child.arguments) + 200 for child in wait.children)
+            size = sum(json_text.size(child.arguments) + 200 for child in wait.children)
             settled = await self._store.gather(waits.settle, wait, size)
             if settled is None:
                 raise ClaimLost
@@ -251,7 +252,8 @@ class Workflow:
 
     async def _return_signal(self, wait: Wait, step: StepRow) -> None:
         if step.kind == Kind.WAIT_FOR and step.status == Status.DONE:
-            name, payload = map(json.dumps, json.loads(step.result or ""))
+            signal, value = json.loads(step.result or "")
+            name, payload = json.dumps(signal), json_text.dumps(value)
             signal = SignalRow(step.job, name, payload, sent_at=step.started_at)
             step = step.reopened()
             writing = self._store.write(waits.return_signal, steps.Record(wait.claim, step), signal)
