@@ -79,7 +79,7 @@ MOST = {
     ("schedules", "% of a core"): 1,
     ("schedules", "all fired s"): 10,
     ("quiet-group", "start p50 ms"): 50,
-    ("quiet-group", "jobs.groups ms"): 500,
+    **{(name, "jobs.groups ms"): 500 for name in ("quiet-group", "groups-100000")},
     ("copy-million", "seconds"): 60,
     **{("search-million", f"{search} ms"): 2000 for search in finding.SEARCHES},
     **{("commands-million", f"{command} ms"): 500 for command in operating.READING_COMMANDS},

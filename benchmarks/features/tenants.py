@@ -46,7 +46,14 @@ async def _fill(database: str, name: str, count: int) -> Sample:
     async with jobs:
         began = time.monotonic()
         await enqueue_numbers(task, count)
-        return {"enqueued in bulk/s": count / (time.monotonic() - began)}
+        sample = {"enqueued in bulk/s": count / (time.monotonic() - began)}
+        return sample | await _listing(jobs, task) if "group_by" in _DRAINED[name] else sample
+
+
+async def _listing(jobs: asyncjobs.JobQueue, task: Any) -> Sample:
+    began = time.monotonic()
+    await jobs.groups(task)
+    return {"jobs.groups ms": 1000 * (time.monotonic() - began)}
 
 
 async def _run(database: str, name: str, seconds: float) -> None:
@@ -87,9 +94,7 @@ async def _quiet_group(database: str, count: int) -> Sample:
         # Callers who enqueue one by one leave more for the claims to sort out than a bulk does.
         await call_rate(deliver.enqueue, CALLERS, float("inf"), count // 10)
         await enqueue_numbers(deliver, count - count // 10)
-        began = time.monotonic()
-        await jobs.groups(deliver)
-        listed = time.monotonic() - began
+        listing = await _listing(jobs, deliver)
         waits = []
         async with in_background(jobs.run(wait=True)):
             for _ in range(_PROBES):
@@ -103,7 +108,7 @@ async def _quiet_group(database: str, count: int) -> Sample:
         "start p50 ms": 1000 * statistics.median(waits),
         "start longest ms": 1000 * max(waits[1:]),
         "first start ms": 1000 * waits[0],
-        "jobs.groups ms": 1000 * listed,
+        **listing,
     }
 
 

@@ -36,6 +36,8 @@ async def test_a_paused_group_is_named_listed_and_enabled(site):
     await backlog(jobs, group_by="customer")
     paused = await site.call("disable", "deliver", "--in-group=-ada's")
     assert paused.out.startswith("""The group "-ada's" of deliver is now disabled""")
+    misspelt = await site.call("disable", "deliver", "--in-group", "Ada")
+    assert (paused.err, "'Ada' has no unfinished job" in misspelt.err) == ("", True)
     other = ("enqueue", "--db", jobs.database, "greet", "--in-group", 7, "--idempotency-key", "a")
     assert [(await site.call(*other, "--delay", "1h")).out for _ in range(2)] == ["4\n", "4\n"]
     async with running(jobs):

@@ -5,12 +5,14 @@ from argparse import Namespace
 from ...admin.wording import task_or_group
 from ...core.reenable import Verdict
 from .. import terminal
+from ..pausing import note_empty_group
 from ..target import opened
 
 
 async def disable(args: Namespace) -> int:
     async with opened(args) as target:
         [handle] = await target.handles([args.task])
+        await note_empty_group(target, handle, args.in_group)
         changed = await target.jobs.disable(handle, group=args.in_group)
         verdict = (await target.stored(handle)).verdict
     what = task_or_group(handle, args.in_group)

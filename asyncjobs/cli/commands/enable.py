@@ -4,12 +4,14 @@ from argparse import Namespace
 
 from ...admin.wording import task_or_group
 from .. import terminal
+from ..pausing import note_empty_group
 from ..target import opened
 
 
 async def enable(args: Namespace) -> int:
     async with opened(args) as target:
         [handle] = await target.handles([args.task])
+        await note_empty_group(target, handle, args.in_group)
         changed = await target.jobs.enable(handle, group=args.in_group)
         is_task_disabled = (await target.stored(handle)).disabled
     what = task_or_group(handle, args.in_group)
