@@ -15,6 +15,8 @@ from ..work import enqueue_numbers, in_background, noop, peak_megabytes, queue_o
 from .scenario import MILLION, Bench, Scenario
 
 _signal_delays: list[float] = []
+# The queue that runs the listeners, in the process that has it.
+_open: list[asyncjobs.JobQueue] = []
 
 
 async def _note_delay(sent_at: float) -> None:
@@ -36,10 +38,6 @@ async def _listeners(database: str, count: int) -> AsyncIterator[None]:
         _open.append(jobs)
         async with in_background(jobs.run(wait=True)):
             yield
-
-
-# The queue that runs the listeners, in the process that has it.
-_open: list[asyncjobs.JobQueue] = []
 
 
 async def _send(database: str, count: int) -> None:
@@ -147,7 +145,8 @@ def _growth(shape: Shape, full: int, bench: Bench) -> Sample:
     each = []
     for count in bench.size(full // 10), bench.size(full):
         with bench.stores.fresh() as database, bench.child() as child:
-            each.append(child.call(_seconds_of, database, shape, count) / count)
+            child.begin(_seconds_of, database, shape, count)
+            each.append(child.finish(timeout=600) / count)
     return {"s": each[1] * count, "cost of each ÷ at a tenth": each[1] / each[0]}
 
 

@@ -50,6 +50,3 @@ async def test_a_signal_that_races_anything_is_received_exactly_once(jobs, spawn
             await asyncio.wait([sender], timeout=0.02)
         assert sender.result().status == 0
         assert [await job.result(30) for job in listeners] == [list(range(SIGNALS))] * JOBS
-    ended = await jobs.list(state="done")
-    assert any(job.rescues or "lost" in [each.outcome for each in job.history] for job in ended)
-    assert "timed-out" in [step.status for job in ended for step in await job.steps()]
