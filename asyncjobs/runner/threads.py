@@ -11,7 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import Context, copy_context
+from contextvars import Context, ContextVar, copy_context
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
@@ -25,6 +25,8 @@ _CHECK_EVERY = 0.05
 _CHECK_FOR_EXIT_EVERY = 0.5
 
 _this_thread = threading.local()
+# True in a call, and in whatever that awaits on the event loop.
+inside_a_call = ContextVar("inside_a_call", default=False)
 
 
 class LeftBehind(BaseException):
@@ -82,7 +84,7 @@ class Threads:
         # `None` dismisses the thread that takes it.
         self._line: SimpleQueue[Call | None] = SimpleQueue()
         self._serving = self._unended = 0
-        self._hosts: set[asyncio.Task[None]] = set()
+        self._thread_tasks: set[asyncio.Task[None]] = set()
         self._abandoned: set[Call] = set()
         self._impatient: deque[Call] = deque()
         self._alarm = Alarm(self._withdraw_overdue)
@@ -126,8 +128,8 @@ class Threads:
         # A cancelled scope of anyio would cancel this again in every pass of the loop.
         with anyio.CancelScope(shield=True):
             while not call.has_ended:
-                # Only a loop that is ending takes the hosts from under a call.
-                if not self._hosts and self._given_up():
+                # Only a loop that is ending cancels the task of a thread that is in a call.
+                if not self._thread_tasks and self._given_up():
                     raise LeftBehind
                 if call.woken.done():
                     call.woken = self._loop.create_future()
@@ -148,13 +150,17 @@ class Threads:
             if self._unended > self._serving:
                 self._start_thread()
 
-    async def close(self) -> None:
+    def dismiss(self) -> None:
         """Dismiss the idle threads now, and each of the others when its call has ended."""
         self._is_closed = True
         self._alarm.cancel()
         self._dismiss_spare()
-        if self._hosts and not self._unended:
-            await asyncio.wait(self._hosts)
+
+    async def close(self) -> None:
+        """The same, and wait for them to exit unless one is in a call."""
+        self.dismiss()
+        if self._thread_tasks and not self._unended:
+            await asyncio.wait(self._thread_tasks)
 
     def _start_thread(self) -> None:
         self._serving += 1
@@ -163,18 +169,18 @@ class Threads:
         serving = anyio.to_thread.run_sync(
             self._serve, line, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
         )
-        host = asyncio.Task(serving, loop=self._loop, context=Context())
-        host.add_done_callback(lambda host: self._host_ended(host, line), context=Context())
-        self._hosts.add(host)
+        task = asyncio.Task(serving, loop=self._loop, context=Context())
+        task.add_done_callback(lambda task: self._thread_ended(task, line), context=Context())
+        self._thread_tasks.add(task)
 
-    def _host_ended(self, host: asyncio.Task[None], line: SimpleQueue[Call | None]) -> None:
-        self._hosts.discard(host)
-        if host.cancelled():
+    def _thread_ended(self, task: asyncio.Task[None], line: SimpleQueue[Call | None]) -> None:
+        self._thread_tasks.discard(task)
+        if task.cancelled():
             # The loop is ending, and has cancelled every task. Later calls need new threads.
             line.put(None)
             if line is self._line:
                 self._line, self._serving = SimpleQueue(), 0
-        elif (no_thread := host.exception()) is not None:
+        elif (no_thread := task.exception()) is not None:
             self._serving -= 1
             with suppress(Empty):
                 while self._serving <= len(self._abandoned):
@@ -196,8 +202,9 @@ class Threads:
     def _serve(self, line: SimpleQueue[Call | None]) -> None:
         """The life of a thread."""
         generation = forks.generation
+        inside_a_call.set(True)
         # What anyio has set here tells libraries that no event loop runs on this thread.
-        anyios = list(copy_context().items())
+        of_this_thread = list(copy_context().items())
         while call := self._next_in(line):
             if call.taken.acquire(blocking=False):
                 _this_thread.call, began = call, monotonic()
@@ -206,7 +213,7 @@ class Threads:
                     if began > call.begin_by:
                         raise NotBegun
                     call.began = began
-                    for variable, value in anyios:
+                    for variable, value in of_this_thread:
                         call.context.run(variable.set, value)
                     call.value = call.context.run(django_db.call_like_a_request, call.function)
                 except BaseException as error:

@@ -12,7 +12,7 @@ from ..runtime import django_db
 from ..runtime.current import CurrentAttempt
 from .lifecycle import Lifecycle, State
 from .processes.pool import Processes, Supervised
-from .threads import Call, Threads
+from .threads import Call, Threads, inside_a_call
 
 
 class Caller(CurrentAttempt, Supervised, Protocol):
@@ -44,7 +44,8 @@ class Workers:
             self.middlewares += (django_db.AsyncConnections(),)
         self._patience = patience
         self._on_given_back = on_given_back
-        self._threads = Threads(settings.threads, lambda: lifecycle.state is State.STOPPED)
+        self._given_up = lambda: lifecycle.state is State.STOPPED
+        self._threads = Threads(settings.threads, self._given_up)
         self._processes = processes
         # The calls that the code of attempts is making in threads.
         self.borrowed: dict[Call, Caller] = {}
@@ -61,6 +62,8 @@ class Workers:
         return called
 
     async def borrow_thread(self, attempt: Caller, function: Callable[[], Any]) -> Any:
+        if inside_a_call.get():
+            return await self._call_in_extra_thread(function)
         call = self._threads.submit(function)
         self.borrowed[call] = attempt
         try:
@@ -94,6 +97,14 @@ class Workers:
     def _give_back(self, call: Call) -> None:
         if self.borrowed.pop(call, None):
             self._on_given_back()
+
+    async def _call_in_extra_thread(self, function: Callable[[], Any]) -> Any:
+        """For a call that one of the threads waits for. All of them may be waiting like that."""
+        extra = Threads(1, self._given_up)
+        try:
+            return await extra.result(extra.submit(function))
+        finally:
+            extra.dismiss()
 
     async def _call_in_thread(self, attempt: Caller, function: Callable[[], Any]) -> Any:
         if attempt.call is None:

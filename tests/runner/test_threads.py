@@ -297,3 +297,22 @@ async def test_jobs_in_threads_leave_nothing_for_the_garbage_collector(jobs):
     finally:
         gc.enable()
     assert sum(each.definition is work.definition for each in left) < 10
+
+
+@pytest.mark.parametrize("is_plain", [True, False])
+async def test_a_step_that_a_thread_waits_for_needs_no_free_thread(sqlite_file, is_plain):
+    jobs = asyncjobs.JobQueue(sqlite_file, threads=1)
+
+    def in_thread():
+        job = asyncjobs.current_job()
+        return jobs.blocking(job.step("a", int, "1")) + anyio.from_thread.run(
+            job.step, "b", int, "2"
+        )
+
+    async def workflow():
+        return await asyncjobs.current_job().step("outer", in_thread)
+
+    async with jobs:
+        job = await jobs.task(in_thread if is_plain else workflow).enqueue()
+        await jobs.run()
+        assert await job.result(0) == 3
