@@ -108,3 +108,24 @@ def test_a_name_belongs_to_one_task(name, aliases, message):
     jobs, _ = release(None, "new", aliases=["old"])
     with pytest.raises(asyncjobs.Error, match=message):
         jobs.task(name=name, aliases=aliases)(lambda: None)
+
+
+@pytest.mark.parametrize(("is_late", "named"), [(True, "new"), (False, "old")])
+async def test_a_failure_handler_follows_a_rename(database, is_late, named):
+    def fail(n=0):
+        raise asyncjobs.Fail
+
+    jobs, old = release(database, "old")
+    if is_late:
+        jobs.task(name="new")(fail)
+    async with jobs:
+        failing = await old.enqueue()
+    jobs, handled = asyncjobs.JobQueue(database), []
+    jobs.task(name="new", aliases="old")(fail)
+
+    @jobs.on_failure(named)
+    async def alert(job):
+        handled.append(job.id)
+
+    await jobs.run()
+    assert handled == [failing.id]
