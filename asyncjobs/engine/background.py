@@ -96,7 +96,9 @@ class _Keeper:
             while not unused.done():
                 await asyncio.wait([unused], timeout=IDLE_FOR / 4)
                 with self._changed:
-                    if not self._calls and monotonic() > self._last_used + IDLE_FOR:
+                    # Between two of its snapshots, a watch is in no call.
+                    is_in_use = self._calls or session.watchers
+                    if not is_in_use and monotonic() > self._last_used + IDLE_FOR:
                         self.retire()
 
 

@@ -44,6 +44,9 @@ class Watchers:
         self._error: Exception | None = None
         self._winding_down_until = 0.0
 
+    def __bool__(self) -> bool:
+        return bool(self._jobs)
+
     async def watch(self, job_id: int) -> AsyncGenerator[JobRow | None, None]:
         """The job now, and after each change. A slow reader gets only the latest."""
         self._raise_if_ended()

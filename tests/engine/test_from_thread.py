@@ -135,6 +135,20 @@ def test_queues_that_nobody_uses_are_closed(sqlite_file, monkeypatch):
     assert jobs.blocking(jobs.counts()) == {}
 
 
+def test_a_queue_stays_open_between_the_steps_of_a_watch(sqlite_file, monkeypatch):
+    monkeypatch.setattr(background, "IDLE_FOR", 0.05)
+    jobs, idle = asyncjobs.JobQueue(sqlite_file), asyncjobs.JobQueue(sqlite_file)
+    job = jobs.task(name="work")(lambda: None).enqueue_sync()
+    changes = job.watch()
+    assert jobs.blocking(anext(changes)).state == "queued"
+    for _ in range(2):
+        asyncio.run(eventually(idle.blocking(running_loop()).is_closed))
+    jobs.blocking(job.cancel())
+    assert jobs.blocking(anext(changes)).state == "cancelled"
+    jobs.blocking(changes.aclose())
+    asyncio.run(eventually(jobs.blocking(running_loop()).is_closed))
+
+
 SCRIPT = """
 import os, signal, sys, threading, time, asyncjobs
 jobs = asyncjobs.JobQueue(sys.argv[1])
