@@ -106,10 +106,6 @@ class _JobInChild(RunningJob):
     _attempt: _Attempt
 
     @property
-    def task(self) -> str:
-        return self._attempt.definition.handle
-
-    @property
     def arguments(self) -> dict[str, Any]:
         signature = self._attempt.definition.signature
         return secret_arguments.decoded(
@@ -168,14 +164,17 @@ class _Child:
             engine.set_database(run.database)
             engine.require_existing()
             self._sessions[engine] = engine.acquire_lazily()
-        attempt = _Attempt(self._runner, self._sessions[engine], definition, run)
+        session = self._sessions[engine]
+        session.store.clock_offset = run.clock_offset
+        session.catalog.assume(run.row.task, run.handle, run.secret)
+        attempt = _Attempt(self._runner, session, definition, run)
         self._runner.send(Began())
         calling = asyncio.create_task(_call(attempt))
         while not calling.done():
             await asyncio.wait([calling], timeout=_PROGRESS_EVERY)
             attempt.send_progress()
         attempt.is_running = False
-        if isinstance(calling.result(), Raised) and not self._sessions[engine].is_ready:
+        if isinstance(calling.result(), Raised) and not session.is_ready:
             # If it failed to open, it would go on failing.
             await engine.release(self._sessions.pop(engine))
         return calling.result()

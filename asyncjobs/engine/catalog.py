@@ -85,6 +85,11 @@ class Catalog:
                     return task
             raise
 
+    def assume(self, task: int, handle: str, secret: frozenset[str]) -> None:
+        """Know a task without asking the database, as a child process does from its runner."""
+        self.handles.setdefault(task, handle)
+        self._secrets.setdefault(task, secret)
+
     def shown(self, task: int, arguments: str) -> str:
         """Stored arguments without the secret ones. Call `load` first, to know the latest."""
         return secret_arguments.hidden(arguments, self._secrets[task])

@@ -69,7 +69,7 @@ class Runner:
         self.executor: Executor = Executor(
             settings,
             session,
-            Processes(session.database),
+            Processes(session),
             lifecycle,
             running_job,
             on_end=lambda attempt: self.dispatcher.attempt_ended(attempt),

@@ -176,6 +176,17 @@ async def test_a_child_knows_its_job_and_saves_checkpoints_where_its_runner_does
     assert "sesame" not in str(arguments)
 
 
+async def test_a_child_shows_its_job_before_it_connects_and_has_a_tests_clock():
+    jobs = asyncjobs.JobQueue("unused.db")
+    look = in_process(jobs, crunching.look_around, unique=True, secret="password")
+    async with asyncjobs.testing.isolated(jobs) as isolated:
+        job = await look.enqueue("sesame")
+        await isolated.run(advance=3600)
+        *shown, now = await job.result(0)
+    assert shown == ["look_around", {"password": {"$secret": "hidden"}}, job.unique_key]
+    assert now / 1e6 >= job.enqueued_at.timestamp() + 3600
+
+
 @pytest.mark.parametrize("server", SERVERS)
 async def test_children_work_under_a_server_and_die_with_their_parent(
     server, sqlite_file, tmp_path, spawn

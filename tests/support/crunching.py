@@ -68,3 +68,10 @@ def resume(password):
         raise OSError
     assert "password=unasked" in job._session.database
     return job.task, job.attempt, job.checkpoint, job.stopping, job.app, password, job.arguments
+
+
+def look_around(password):
+    job = asyncjobs.current_job()
+    shown = job.as_dict()
+    session = anyio.from_thread.run(job._session.latest)
+    return shown["task"], shown["arguments"], shown["unique_key"], session.store.clock()

@@ -34,6 +34,8 @@ class Run(NamedTuple):
     secret: frozenset[str]
     row: JobRow
     database: Database
+    # How far a test has moved the queue's clock, in microseconds.
+    clock_offset: int
 
 
 class Began(NamedTuple):

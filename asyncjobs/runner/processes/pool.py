@@ -8,9 +8,9 @@ from typing import Any, Protocol
 from ...core.model import JobRow
 from ...engine import origins
 from ...engine.definition import Definition
+from ...engine.session import Session
 from ...runtime.alarm import Alarm
 from ...runtime.current import CurrentJob
-from ...store import Database
 from .child import Child
 from .messages import Began, Progress, Raised, Returned, Run
 
@@ -34,9 +34,9 @@ class Supervised(Protocol):
 class Processes:
     """A runner's children. It starts one whenever none is idle, as the runner bounds the calls."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, session: Session) -> None:
         origins.refuse_while_loading()
-        self._database = database
+        self._session = session
         # Each with the time at which it is dismissed, soonest first.
         self._idle: list[tuple[float, Child]] = []
         self._dismissals: set[asyncio.Task[None]] = set()
@@ -51,7 +51,8 @@ class Processes:
         child = await self._take()
         try:
             task = definition.origin, definition.handle, frozenset(definition.signature.secret)
-            child.send(Run(*task, attempt.row, self._database))
+            queue = self._session.database, self._session.store.clock_offset
+            child.send(Run(*task, attempt.row, *queue))
             has_begun, ending = await _follow(child, attempt)
         except BaseException:
             await child.kill()
