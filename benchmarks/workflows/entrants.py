@@ -77,7 +77,7 @@ async def _dbos(database: str) -> AsyncIterator[RunWorkflow]:
             step(number)
 
     DBOS.launch()
-    # A direct call needs no queue, and its plain functions are faster than its async ones.
+    # A direct call needs no queue. Its async workflows cost about as much as these.
     with ThreadPoolExecutor(16) as threads:
         yield lambda number: asyncio.wrap_future(threads.submit(flow, number))
     DBOS.destroy()
@@ -97,7 +97,7 @@ async def _absurd(url: str) -> AsyncIterator[RunWorkflow]:
 
     install = [sys.executable, "-c", "import absurdctl; absurdctl.main()", "init", "-d", url]
     subprocess.run(install, check=True, capture_output=True)
-    # A client has one connection, so several of them let commits share a sync.
+    # A client has only one connection.
     apps, endings = [AsyncAbsurd(url) for _ in range(4)], _Endings()
     await apps[0].create_queue()
     async with AsyncExitStack() as stack:
