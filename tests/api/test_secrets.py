@@ -89,6 +89,28 @@ async def test_a_secret_is_erased_when_its_job_is_done_and_kept_for_a_retry_unti
     assert (await jobs.get(failed.id)).error.startswith("ValueError: wrong: [secret]")
 
 
+async def test_a_step_error_that_quotes_a_secret_is_replayed_and_then_erased(jobs):
+    @jobs.task(secret="password")
+    async def try_logging_in(password: str):
+        job = asyncjobs.current_job()
+        try:
+            await job.step("log in", log_in, "wrong", password)
+        except ValueError as error:
+            await job.sleep("cool off", 3600)
+            return password in str(error)
+
+    def results(tx):
+        return (yield Query("SELECT result FROM asyncjobs_steps"))
+
+    job = await try_logging_in.enqueue(PASSWORD)
+    await jobs.run()
+    advance(jobs, 3600)
+    await jobs.run()
+    assert await job.result(0)
+    assert (await job.steps())[0].error.startswith("ValueError: wrong: [secret]")
+    assert MARK not in str(await store_of(jobs).read(results))
+
+
 @on_sqlite
 async def test_a_key_tells_secrets_apart_without_holding_them(jobs):
     task = jobs.task(log_in, secret="password", unique=True)

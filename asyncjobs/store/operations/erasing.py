@@ -1,10 +1,12 @@
 """Erasing the secret arguments of jobs, in the commit that marks them done."""
 
+import json
 from collections.abc import Sequence
 
 from ...core.model import DONE, JobRow
+from ...core.steps import Status
 from ...core.task_row import SECRET_KEY_PREFIX
-from ..sql import Operation, Transaction
+from ..sql import Change, Operation, Query, Rows, Transaction
 from . import rows
 
 
@@ -20,3 +22,17 @@ def erase(tx: Transaction, erased: Sequence[tuple[JobRow, str]]) -> Operation[No
             key = None if (job.unique_key or "").startswith(SECRET_KEY_PREFIX) else job.unique_key
             changes.append((job, job._replace(arguments=arguments, unique_key=key)))
     yield from rows.update(tx, changes)
+    yield from _erase_step_errors([job.id for job, _ in changes])
+
+
+def _erase_step_errors(jobs: list[int]) -> Operation[None]:
+    """Keep only what is shown of each. The rest was for replays, and may quote a secret."""
+    sql = "SELECT job, name, result FROM asyncjobs_steps WHERE job IN :ids AND status = :failed"
+    if found := (yield Query(sql, ids=jobs, failed=str(Status.FAILED), bulky=True)):
+        ids, names, errors = zip(*found, strict=True)
+        kept = [json.dumps({"summary": json.loads(error)["summary"]}) for error in errors]
+        yield Change(
+            "UPDATE asyncjobs_steps SET result = kept.result FROM :kept AS kept "
+            "WHERE asyncjobs_steps.job = kept.job AND asyncjobs_steps.name = kept.name",
+            kept=Rows(job=ids, name=names, result=kept),
+        )
