@@ -10,7 +10,7 @@ from .api.queue import JobQueue
 from .core.errors import Error, InvalidType
 from .core.options import expected
 from .engine.holds import Page
-from .runtime.task_context import task_context
+from .runtime.task_context import context_of
 from .web import settings
 from .web.messages import INCOMPLETE, LARGEST_BODY, Reply, Request, text_reply
 from .web.service import Service
@@ -143,7 +143,7 @@ class JobsMiddleware:
         service = self.service
         unread = [await receive()]
         try:
-            await service.open(self._host(scope), await task_context())
+            await service.open(self._host(scope), context_of(asyncio.current_task()))
         except Error as error:
             await send({"type": "lifespan.startup.failed", "message": f"asyncjobs: {error}"})
             # Starlette's test client reports only what is raised.

@@ -10,14 +10,24 @@ from typing import Any, Generic, TypeVar, cast
 from ..codec import decode_value, encode_value
 from ..core import history, json_text, keys, options, transitions
 from ..core.errors import InvalidValue, JobFailed, JobNotFound, ResultTimeout, UsageError
-from ..core.model import CANCELLED, DONE, IN_ORDER, STATES, JobFilter, JobRow, State, to_datetime
+from ..core.model import (
+    CANCELLED,
+    DONE,
+    IN_ORDER,
+    STATES,
+    JobFilter,
+    JobRow,
+    State,
+    optional_datetime,
+    to_datetime,
+)
 from ..core.options import Duration
 from ..core.steps import MOST_SIGNALS
 from ..engine.session import Session
 from ..runtime import current
 from ..store.operations import bulk, inspection, searching, signals, steps
 from ..store.operations.signals import Delivery, SignalRow
-from ..store.sql import chunks
+from ..workflow import children
 from ..workflow.journal import stored_name
 from .steps import Step, in_order, shown
 
@@ -114,12 +124,12 @@ class Job(Generic[R_co]):
     @property
     def started_at(self) -> datetime | None:
         """When its latest attempt began, in UTC."""
-        return _time(self._row.started_at)
+        return optional_datetime(self._row.started_at)
 
     @property
     def finished_at(self) -> datetime | None:
         """When it ended, in UTC."""
-        return _time(self._row.finished_at)
+        return optional_datetime(self._row.finished_at)
 
     @property
     def unique_key(self) -> str | None:
@@ -234,10 +244,7 @@ class Job(Generic[R_co]):
         Raises `StoreError`. Cancelling the call changes nothing.
         """
         session = await self._open_session()
-        found: list[Job[Any]] = []
-        for ids in chunks(await session.store.read(inspection.children, self.id)):
-            found += await find(session, JobFilter(tuple(ids)), len(ids))
-        return found
+        return [Job(session, row) for row in await children.stored(session, self.id)]
 
     async def signal(self, name: str, value: object = None) -> bool:
         """Send it a signal for `wait_for`. It is on disk when this returns.
@@ -302,9 +309,7 @@ async def find(
     brief: bool = False,
 ) -> list[Job[Any]]:
     rows = await searching.find(session.store, wanted, limit, after, newest_first, brief)
-    # Another program's task may be new, or may have called an argument secret since.
-    if any(row.task not in session.catalog.definitions for row in rows):
-        await session.catalog.load()
+    await session.catalog.load_tasks_of(rows)
     return [Job(session, row) for row in rows]
 
 
@@ -345,10 +350,6 @@ def _not_found(job_id: int) -> JobNotFound:
 
 def _text(stored: str | None) -> str | None:
     return None if stored is None else str(json.loads(stored))
-
-
-def _time(stored: int | None) -> datetime | None:
-    return None if stored is None else to_datetime(stored)
 
 
 def _plain(value: object) -> object:

@@ -11,7 +11,7 @@ from ..admin import forgetting, statistics, status
 from ..admin.doctor import Finding, diagnose
 from ..core import options, reenable
 from ..core.errors import InvalidValue
-from ..core.model import CANCELLED, DELAYED, DONE, FAILED, QUEUED, RUNNING, JobFilter
+from ..core.model import JobFilter
 from ..core.options import Duration
 from ..engine import from_thread
 from ..engine.calls import UsingOptions
@@ -34,7 +34,7 @@ from .failure_handlers import Handler, HandlerOptions, define_handler
 from .groups import GroupInfo, by_backlog
 from .job import Job
 from .running_job import RunningJob
-from .schedules import ScheduleInfo, ScheduleKey
+from .schedules import ScheduleInfo
 from .selection import Filters, JobIds, TaskName
 from .task import AsyncTask, P, R, Task, ThreadTask
 
@@ -197,12 +197,8 @@ class JobQueue:
         seconds = options.optional_seconds("max_time", max_time)
         session = await self.engine.acquire()
         try:
-            names = [tasks] if isinstance(tasks, str | int | Task) else tasks
-            handles = (
-                None
-                if names is None
-                else {await selection.defined_task(session.catalog, each) for each in names}
-            )
+            catalog = session.catalog
+            handles = None if tasks is None else await selection.defined_tasks(catalog, tasks)
             return await run(
                 session,
                 self.engine.settings,
@@ -261,16 +257,16 @@ class JobQueue:
         The intervals are minutes, or for more than two days hours, unless `interval` is longer.
         """
         session = await self.engine.opened()
-        task_id = None if task is None else await selection.stored_task(session.catalog, task)
+        task_id = await selection.optional_task(session.catalog, task)
         start = criteria.moment("since", since, session.store.clock())
         return await statistics.stats(session.store, task_id, start, interval)
 
     async def schedules(
-        self, task: TaskName | None = None, *, key: ScheduleKey | None = None
+        self, task: TaskName | None = None, *, key: Key | None = None
     ) -> builtins.list[ScheduleInfo]:
         """The schedules that `task.schedule` made, or only those of a task or with a key."""
         session = await self.engine.opened()
-        task_id = None if task is None else await selection.stored_task(session.catalog, task)
+        task_id = await selection.optional_task(session.catalog, task)
         pages = schedules.pages(session, task_id, key)
         return [schedules.info(session.catalog, row) async for page in pages for row in page]
 
@@ -318,7 +314,7 @@ class JobQueue:
         workflow resumes.
         """
         session = await self.engine.opened()
-        usual = (FAILED,) if ids is None else (DELAYED, DONE, FAILED, CANCELLED)
+        usual = selection.usually_retried(has_ids=ids is not None)
         wanted = await selection.job_filter(session, filters, ids, usual)
         return await retrying.retry(session.store, wanted)
 
@@ -330,7 +326,7 @@ class JobQueue:
                 "everything"
             )
         session = await self.engine.opened()
-        wanted = await selection.job_filter(session, filters, ids, (QUEUED, DELAYED, RUNNING))
+        wanted = await selection.job_filter(session, filters, ids, selection.USUALLY_CANCELLED)
         return await bulk.cancel(session.store, wanted)
 
     async def purge(

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, tzinfo
 from functools import partial
 from typing import Any
-from uuid import UUID
 
-from ..core import options
+from ..core import json_text, options
 from ..core.errors import InvalidType, InvalidValue
 from ..core.model import to_datetime
 from ..core.options import Duration
@@ -16,15 +15,12 @@ from ..core.schedule import ScheduleRow, Timing, from_options, from_timing, stor
 from ..engine.calls import CallOptions, new_job
 from ..engine.catalog import Catalog
 from ..engine.definition import Definition
+from ..engine.grouping import LONGEST_KEY, Key, key_text
 from ..engine.session import Session
 from ..store.operations import schedules
 from ..store.sql import T, Work
 
-ScheduleKey = str | int | UUID
-
 _EXAMPLE = 'schedule("user-7", {"user": 7}, every=60)'
-# Written as ASCII, a key must fit an entry of PostgreSQL's index.
-_LONGEST_KEY = 200
 # The arguments of a whole batch of schedules go into one transaction.
 _LONGEST_ARGUMENTS = 16_384
 
@@ -59,7 +55,7 @@ async def put(
     session: Session,
     definition: Definition,
     using: CallOptions,
-    key: ScheduleKey,
+    key: Key,
     arguments: Mapping[str, Any] | None,
     timing: Timing,
 ) -> ScheduleInfo:
@@ -73,9 +69,9 @@ async def put(
         encoded = definition.signature.encode_named({} if arguments is None else arguments)
     except InvalidType as error:
         raise InvalidType(f"{error}. Give the arguments by name, as in {_EXAMPLE}") from None
-    if len(encoded) > _LONGEST_ARGUMENTS:
+    if (size := json_text.size(encoded)) > _LONGEST_ARGUMENTS:
         raise InvalidValue(
-            f"these arguments take {len(encoded):,} bytes, and a schedule holds at most "
+            f"these arguments take {size:,} bytes, and a schedule holds at most "
             f"{_LONGEST_ARGUMENTS:,}: pass an id, and let the job look up the rest"
         )
     # Whatever would keep a runner from making its jobs is refused now.
@@ -85,16 +81,14 @@ async def put(
     return info(session.catalog, await _write(session, using, work))
 
 
-async def remove(
-    session: Session, definition: Definition, using: CallOptions, key: ScheduleKey
-) -> bool:
+async def remove(session: Session, definition: Definition, using: CallOptions, key: Key) -> bool:
     tasks = session.catalog.all_ids[definition.handle]
     work = partial(schedules.remove, tasks=tasks, key=_stored_key(key))
     return bool(await _write(session, using, work))
 
 
 async def pages(
-    session: Session, task: int | None, key: ScheduleKey | None = None
+    session: Session, task: int | None, key: Key | None = None
 ) -> AsyncIterator[list[ScheduleRow]]:
     """The schedules of a task or of all, some at a time."""
     store, stored = session.store, await session.catalog.load()
@@ -115,13 +109,9 @@ async def _write(session: Session, using: CallOptions, work: Work[T]) -> T:
 
 
 def _stored_key(key: object) -> str:
-    if isinstance(key, bool) or not isinstance(key, ScheduleKey):
-        what = f"a string, an integer or a UUID, as in {_EXAMPLE}"
-        raise InvalidType(f"a schedule's key must be {what}, not a {type(key).__name__}")
-    # A member of a string enum is the same key as its value.
-    text = str.__str__(key) if isinstance(key, str) else str(key)
-    if not 0 < len(text) <= _LONGEST_KEY:
-        what = f"1 to {_LONGEST_KEY} characters long"
+    text = key_text("a schedule's key", key, f", as in {_EXAMPLE}")
+    if not 0 < len(text) <= LONGEST_KEY:
+        what = f"1 to {LONGEST_KEY} characters long"
         raise InvalidValue(options.expected("a schedule's key", what, text))
     return json.dumps(text)
 

@@ -5,7 +5,17 @@ from typing import Any, TypedDict
 
 from ..core import options
 from ..core.errors import InvalidType, InvalidValue, TaskNotFound, did_you_mean
-from ..core.model import CANCELLED, DONE, FAILED, LARGEST_ID, QUEUED, JobFilter, state_code
+from ..core.model import (
+    CANCELLED,
+    DELAYED,
+    DONE,
+    FAILED,
+    LARGEST_ID,
+    QUEUED,
+    RUNNING,
+    JobFilter,
+    state_code,
+)
 from ..engine.catalog import Catalog
 from ..engine.definition import Definition
 from ..engine.grouping import Key, stored_group
@@ -19,6 +29,8 @@ TaskName = str | int | Task[..., Any]
 States = str | Iterable[str]
 JobIds = int | Job[Any] | Iterable[int | Job[Any]]
 
+# The states that a call takes if it names none.
+USUALLY_CANCELLED = (QUEUED, DELAYED, RUNNING)
 USUALLY_PURGED = (QUEUED, DONE, FAILED, CANCELLED)
 
 
@@ -36,6 +48,10 @@ class Filters(TypedDict, total=False):
     until: criteria.When | None
 
 
+def usually_retried(*, has_ids: bool) -> tuple[int, ...]:
+    return (DELAYED, DONE, FAILED, CANCELLED) if has_ids else (FAILED,)
+
+
 def job_id(job: object) -> int:
     return (
         job.id
@@ -51,6 +67,11 @@ async def stored_task(catalog: Catalog, task: TaskName) -> int:
     return await catalog.find(task.handle if isinstance(task, Task) else task)
 
 
+async def optional_task(catalog: Catalog, task: TaskName | None) -> int | None:
+    """The same, where `None` stands for every task."""
+    return None if task is None else await stored_task(catalog, task)
+
+
 async def defined_task(catalog: Catalog, task: TaskName) -> str:
     """The handle of a task that this program defines. Raises `TaskNotFound`."""
     task_id = await stored_task(catalog, task)
@@ -62,6 +83,12 @@ async def defined_task(catalog: Catalog, task: TaskName) -> str:
             f"{did_you_mean(handle, defined)}: import its module first"
         )
     return catalog.definitions[task_id].handle
+
+
+async def defined_tasks(catalog: Catalog, tasks: TaskName | Iterable[TaskName]) -> set[str]:
+    """The same for one task or several."""
+    names = [tasks] if isinstance(tasks, str | int | Task) else tasks
+    return {await defined_task(catalog, each) for each in names}
 
 
 async def any_definition(catalog: Catalog, task: TaskName) -> Definition:
@@ -99,7 +126,7 @@ async def job_filter(
         since=since,
         until=until,
         content=criteria.content(*map(filters.get, ("search", "where", "metadata", "key"))),
-        task=None if task is None else await stored_task(session.catalog, task),
+        task=await optional_task(session.catalog, task),
     )
 
 

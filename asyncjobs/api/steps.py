@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ..codec import decode_value
-from ..core.model import to_datetime
+from ..core.model import optional_datetime, to_datetime
 from ..core.steps import Kind, Status, StepRow
 from ..workflow import step_errors
 
@@ -58,8 +58,8 @@ def shown(step: StepRow) -> Step:
         kind=str(step.kind),
         status=str(step.status),
         started_at=to_datetime(step.started_at),
-        finished_at=None if step.finished_at is None else to_datetime(step.finished_at),
-        due_at=None if step.due_at is None else to_datetime(step.due_at),
+        finished_at=optional_datetime(step.finished_at),
+        due_at=optional_datetime(step.due_at),
         result=result,
         error=error,
         first_child=step.first_child,

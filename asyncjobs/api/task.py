@@ -21,6 +21,7 @@ from ..engine.calls import (
 )
 from ..engine.definition import Definition
 from ..engine.engine import Engine
+from ..engine.grouping import Key
 from ..engine.session import Session
 from . import schedules
 from .job import Job
@@ -138,7 +139,7 @@ class Task(Generic[P, R]):
 
     async def schedule(
         self,
-        key: schedules.ScheduleKey,
+        key: Key,
         arguments: Mapping[str, Any] | None = None,
         *,
         cron: str | None = None,
@@ -153,7 +154,7 @@ class Task(Generic[P, R]):
         session = await self._engine.opened()
         return await schedules.put(session, self.definition, self._options, key, arguments, timing)
 
-    async def unschedule(self, key: schedules.ScheduleKey) -> bool:
+    async def unschedule(self, key: Key) -> bool:
         """Remove the schedule with this key, but not its jobs. Returns whether there was one."""
         session = await self._engine.opened()
         return await schedules.remove(session, self.definition, self._options, key)

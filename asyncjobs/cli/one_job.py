@@ -14,8 +14,6 @@ from . import filters, terminal
 from .listing import shortened
 from .target import Target, opened
 
-_MOST_SIGNAL_NAMES = 20
-
 
 async def existing(target: Target, job_id: int) -> Job[Any]:
     job = await target.jobs.get(job_id)
@@ -30,8 +28,7 @@ async def show(args: Namespace) -> int:
     async with opened(args) as target:
         job, read = await existing(target, args.id), target.session.store.read
         recorded = in_order((await read(steps.load, [job.id]))[job.id])
-        unreceived = await read(viewing.unreceived_signals, job.id, _MOST_SIGNAL_NAMES)
-    signals = {json.loads(name): count for name, count in unreceived}
+        signals = await read(viewing.unreceived_signals, job.id)
     if args.json:
         as_data = [vars(shown(step)) | {"result": _result(step)} for step in recorded]
         print(as_json(job.as_dict() | {"steps": as_data, "unreceived_signals": signals}))

@@ -77,6 +77,10 @@ def to_datetime(time: int) -> datetime:
     return _EPOCH + time * _MICROSECOND
 
 
+def optional_datetime(time: int | None) -> datetime | None:
+    return None if time is None else to_datetime(time)
+
+
 def from_datetime(moment: datetime) -> int:
     return (moment - _EPOCH) // _MICROSECOND
 

@@ -1,11 +1,12 @@
 """A queue's tasks as its open database knows them."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ..codec import decode_value
 from ..core.errors import TaskNotFound
+from ..core.model import JobRow
 from ..core.reenable import Actions, Verdict, find_task
 from ..core.task_row import TaskRow
 from ..runtime.log import logger
@@ -71,6 +72,11 @@ class Catalog:
             stored = await self._store.read(tasks.load)
         self._learn(stored)
         return stored
+
+    async def load_tasks_of(self, jobs: Iterable[JobRow]) -> None:
+        """Another program's task may be new, or may have called an argument secret since."""
+        if any(job.task not in self.definitions for job in jobs):
+            await self.load()
 
     async def find(self, name: str | int) -> int:
         """The id of a stored task, from its handle, alias or id as typed. Raises `TaskNotFound`."""

@@ -19,8 +19,8 @@ from ..core.standard import standard
 Key = str | int | UUID
 KeyBy = str | Callable[..., Key]
 
-# Written as ASCII, a group must fit an entry of PostgreSQL's index.
-_LONGEST_GROUP = 200
+# Written as ASCII, a group or a schedule's key must fit an entry of PostgreSQL's index.
+LONGEST_KEY = 200
 _DEBOUNCES_AT_MOST = 10
 
 
@@ -38,9 +38,9 @@ def key_text(option: str, value: object, advice: str = "") -> str:
 
 def stored_group(group: object) -> str:
     text = key_text("group", group)
-    if len(text) > _LONGEST_GROUP:
+    if len(text) > LONGEST_KEY:
         raise InvalidValue(
-            f"a group has at most {_LONGEST_GROUP} characters, not {len(text)}: use an id instead"
+            f"a group has at most {LONGEST_KEY} characters, not {len(text)}: use an id instead"
         )
     return json.dumps(text)
 

@@ -10,7 +10,7 @@ from aiohttp.typedefs import Handler
 
 from ..api.queue import JobQueue
 from ..core.errors import InvalidType, UsageError
-from ..runtime.task_context import task_context
+from ..runtime.task_context import context_of
 from . import settings
 from .internal import endpoint
 from .messages import INCOMPLETE, LARGEST_BODY, TOO_LARGE, Reply, Request
@@ -127,7 +127,7 @@ class Adapter:
             if self.middleware in app.middlewares:
                 _move(app.middlewares, self.middleware, 0)
         self._loop = asyncio.get_running_loop()
-        await self.service.open(app, await task_context())
+        await self.service.open(app, context_of(asyncio.current_task()))
         self._starting = asyncio.create_task(self._start_after(app), context=Context())
         try:
             yield

@@ -5,12 +5,12 @@ anything but the queue or another branch may be about to take a step.
 """
 
 import asyncio
-import gc
 from collections.abc import Collection, Container
-from contextvars import Context, ContextVar
+from contextvars import ContextVar
 from typing import Any
 
 from ..runtime.current import current_attempt
+from ..runtime.task_context import context_of
 
 # The name of the step that the calling code is in. What a step starts is no branch of the job.
 current_step: ContextVar[str | None] = ContextVar("step", default=None)
@@ -31,8 +31,7 @@ def of_attempts(attempts: Collection[object]) -> dict[object, list[Task]]:
     """The tasks of each of these attempts, its own among them."""
     found: dict[object, list[Task]] = {attempt: [] for attempt in attempts}
     for task in asyncio.all_tasks():
-        # Python 3.11 has no `Task.get_context`.
-        context = next((each for each in gc.get_referents(task) if type(each) is Context), None)
+        context = context_of(task)
         if context and context.get(current_attempt) in found and not context.get(current_step):
             found[context[current_attempt]].append(task)
     return found

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..core import history
 from ..core.errors import Fail, InvalidType, InvalidValue, JobFailed
-from ..core.model import DONE, STATES, JobFilter, JobRow, NewJob
+from ..core.model import DONE, LARGEST_ID, STATES, JobFilter, JobRow, NewJob
 from ..core.steps import MOST_LEVELS, Kind, StepRow
 from ..engine.calls import Call, check_size, new_job
 from ..engine.session import Session
@@ -42,7 +42,7 @@ async def run_all(
     while True:
         task = workflow.run.begin()
         try:
-            children = await workflow.run.vital(_stored(session, step))
+            children = await workflow.run.vital(_of_step(session, step))
         finally:
             workflow.run.end(task)
         if all(child.state >= DONE for child in children):
@@ -102,12 +102,18 @@ async def _new_children(session: Session, job: JobRow, calls: Sequence[Call[Any]
     return children
 
 
-async def _stored(session: Session, step: StepRow) -> list[JobRow]:
+async def stored(
+    session: Session, parent: int, first: int = 0, last: int = LARGEST_ID
+) -> list[JobRow]:
+    """A job's children, or those in a range of ids."""
+    read, children = session.store.read, []
+    for ids in chunks(await read(inspection.children, parent, first, last)):
+        children += await read(inspection.find, JobFilter(tuple(ids)), len(ids))
+    await session.catalog.load_tasks_of(children)
+    return children
+
+
+async def _of_step(session: Session, step: StepRow) -> list[JobRow]:
     if step.first_child is None or step.last_child is None:
         return []
-    read, children = session.store.read, []
-    for ids in chunks(await read(inspection.children, step.job, step.first_child, step.last_child)):
-        children += await read(inspection.find, JobFilter(tuple(ids)), len(ids))
-    if any(child.task not in session.catalog.handles for child in children):
-        await session.catalog.load()
-    return children
+    return await stored(session, step.job, step.first_child, step.last_child)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from ...store.base import Store
-from ...store.sql import Operation, Transaction
+from ...store.sql import nothing
 
 # An empty transaction that takes this long, in seconds, means trouble.
 SLOW_WRITE = 1.0
@@ -19,7 +19,7 @@ class StoreProbe:
         self.is_slow = False
 
     async def check(self) -> None:
-        write = asyncio.ensure_future(self._store.write(_nothing))
+        write = asyncio.ensure_future(self._store.write(nothing))
         try:
             # In steps, so that a job which blocks the loop does not use up the wait.
             for _ in range(10):
@@ -33,7 +33,3 @@ class StoreProbe:
             self.is_slow = False
         finally:
             write.cancel()
-
-
-def _nothing(tx: Transaction) -> Operation[None]:
-    yield from ()

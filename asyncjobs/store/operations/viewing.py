@@ -1,5 +1,6 @@
 """Small reads that only the dashboard's routes need."""
 
+import json
 from typing import NamedTuple
 
 from ...core.model import DELAYED, LARGEST_ID, QUEUED, STATES
@@ -7,6 +8,8 @@ from ...core.schedule import ScheduleRow
 from ...core.steps import Kind, Status, StepRow
 from ..sql import Operation, Query, Transaction
 from . import schedules
+
+_MOST_SIGNAL_NAMES = 20
 
 
 class Moment(NamedTuple):
@@ -79,15 +82,15 @@ def step_page(
     return StepPage(steps, children, offset, total)
 
 
-def unreceived_signals(tx: Transaction, job: int, limit: int) -> Operation[list[tuple[str, int]]]:
-    """The stored names of the signals that a job has yet to receive, and how many have each."""
-    found: list[tuple[str, int]] = yield Query(
+def unreceived_signals(tx: Transaction, job: int) -> Operation[dict[str, int]]:
+    """The first few names of the signals that a job has yet to receive, and how many have each."""
+    found = yield Query(
         "SELECT name, count(*) FROM asyncjobs_signals WHERE job = :job "
         "GROUP BY name ORDER BY min(number) LIMIT :limit",
         job=job,
-        limit=limit,
+        limit=_MOST_SIGNAL_NAMES,
     )
-    return found
+    return {json.loads(name): count for name, count in found}
 
 
 def schedule_page(

@@ -5,19 +5,9 @@ from dataclasses import replace
 
 from ...api.job import find
 from ...api.queue import JobQueue
+from ...api.selection import USUALLY_CANCELLED, usually_retried
 from ...core.errors import InvalidValue
-from ...core.model import (
-    CANCELLED,
-    DELAYED,
-    DONE,
-    FAILED,
-    ITS_CANCELLATION,
-    QUEUED,
-    RUNNING,
-    STATES,
-    JobFilter,
-    JobRow,
-)
+from ...core.model import DONE, ITS_CANCELLATION, RUNNING, STATES, JobFilter, JobRow
 from ...engine.session import Session
 from ...store.operations import inspection, searching, viewing
 from ..messages import Reply
@@ -32,7 +22,7 @@ _CHUNK = 500
 
 async def retry(queue: JobQueue, given: Parameters) -> Reply:
     session = await queue.engine.opened()
-    usual = (DELAYED, DONE, FAILED, CANCELLED) if "ids" in given.names else (FAILED,)
+    usual = usually_retried(has_ids="ids" in given.names)
     wanted = await _selection(session, given, usual)
     if given.flag("dry_run"):
         return await _preview(session, wanted)
@@ -45,7 +35,7 @@ async def retry(queue: JobQueue, given: Parameters) -> Reply:
 
 async def cancel(queue: JobQueue, given: Parameters) -> Reply:
     session = await queue.engine.opened()
-    wanted = await _selection(session, given, (QUEUED, DELAYED, RUNNING))
+    wanted = await _selection(session, given, USUALLY_CANCELLED)
     if given.flag("dry_run"):
         return await _preview(session, wanted)
     changed = stopping = 0

@@ -17,7 +17,7 @@ async def longest(queue: JobQueue, given: Parameters) -> Reply:
     catalog, store = session.catalog, session.store
     name, group = given.text("task"), given.text("group")
     limit = paging.limit_of(given, usual=paging.LARGEST_PAGE)
-    task = None if name is None else await selection.stored_task(catalog, name)
+    task = await selection.optional_task(catalog, name)
     tasks = list(await catalog.load()) if task is None else [task]
     group_key = None if group is None else stored_group(group)
     found = await store.read(backlogs, tasks, limit + 1, group_key)

@@ -16,7 +16,6 @@ from .parameters import Parameters, whole_number
 from .replies import json_reply
 
 PARAMETERS = (*filters.NAMES, *paging.PARAMETERS, "order")
-_MOST_SIGNAL_NAMES = 20
 _NOT_IN_LIST = ("result", "metadata", "history")
 
 
@@ -50,12 +49,11 @@ async def one(queue: JobQueue, given: Parameters, job_id: str) -> Reply:
     session = await queue.engine.opened()
     await session.catalog.load()
     read = session.store.read
-    unreceived = await read(viewing.unreceived_signals, job.id, _MOST_SIGNAL_NAMES)
     return json_reply(
         _full(session, job, await _stuck(session, [job]))
         | {
             "children_by_state": await read(viewing.children_by_state, job.id),
-            "unreceived": {json.loads(name): count for name, count in unreceived},
+            "unreceived": await read(viewing.unreceived_signals, job.id),
             "as_of": await as_of.now(session),
         }
     )

@@ -21,7 +21,7 @@ PARAMETERS = ("task", "key", *paging.PARAMETERS)
 async def page(queue: JobQueue, given: Parameters) -> Reply:
     session = await queue.engine.opened()
     name, key = given.text("task"), given.key("key")
-    task = None if name is None else await selection.stored_task(session.catalog, name)
+    task = await selection.optional_task(session.catalog, name)
     await session.catalog.load()
 
     async def read(start: str | None, limit: int, backwards: bool) -> list[ScheduleRow]:

@@ -3,7 +3,7 @@
 import inspect
 
 from ...api.queue import JobQueue
-from ...api.selection import any_definition, stored_task
+from ...api.selection import any_definition, optional_task
 from ...codec.parameters import parameters_of
 from ...engine import stored_parameters
 from ...engine.stored_parameters import OwnersClass
@@ -17,7 +17,7 @@ _DAY = 86400
 
 async def stats(queue: JobQueue, given: Parameters) -> Reply:
     catalog, name = (await queue.engine.opened()).catalog, given.text("task")
-    task = None if name is None else await stored_task(catalog, name)
+    task = await optional_task(catalog, name)
     since = given.text("since")
     found = await queue.stats(
         task, _DAY if since is None else since, interval=given.seconds("interval")

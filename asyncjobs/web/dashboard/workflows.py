@@ -1,11 +1,10 @@
 """A workflow's steps, and sending it a signal."""
 
 import json
-from datetime import datetime
 
 from ...api.queue import JobQueue
 from ...core.errors import InvalidValue
-from ...core.model import to_datetime
+from ...core.model import optional_datetime, to_datetime
 from ...core.steps import Kind, Status, StepRow
 from ...store.operations import viewing
 from ...workflow import step_errors
@@ -61,15 +60,11 @@ def _step(step: StepRow) -> dict[str, object]:
         "kind": step.kind,
         "status": step.status,
         "started_at": to_datetime(step.started_at),
-        "finished_at": _time(step.finished_at),
-        "due_at": _time(step.due_at),
+        "finished_at": optional_datetime(step.finished_at),
+        "due_at": optional_datetime(step.due_at),
         "signal": signal,
         "result": result,
         "error": error,
         "first_child": step.first_child,
         "last_child": step.last_child,
     }
-
-
-def _time(stored: int | None) -> datetime | None:
-    return None if stored is None else to_datetime(stored)
