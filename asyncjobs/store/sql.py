@@ -67,18 +67,16 @@ class Change(Statement):
 class Deferred(Change):
     """A change of so many `rows` whose answer is not used, and whose parameters are all integers.
 
-    A store may send it with the next statement or the commit, or if it `may_be_last`, only with
-    the commit.
+    A store may hold it back until the commit, or until a statement whose SQL contains
+    `matters_to`. By default that is any statement.
     """
 
-    __slots__ = ("may_be_last", "rows")
+    __slots__ = ("matters_to", "rows")
 
-    def __init__(
-        self, sql: str, /, *, rows: int, may_be_last: bool = False, **parameters: Any
-    ) -> None:
+    def __init__(self, sql: str, /, *, rows: int, matters_to: str = "", **parameters: Any) -> None:
         super().__init__(sql, **parameters)
         self.rows = rows
-        self.may_be_last = may_be_last
+        self.matters_to = matters_to
 
 
 class Insert(Statement):

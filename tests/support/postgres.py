@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import asyncpg
 
-from asyncjobs.store.postgres import dialect, link, liveness, store, transactions
+from asyncjobs.store.postgres import commits, dialect, link, liveness, store, transactions
 from benchmarks.servers import LOOPBACK
 
 _COMMIT = b" COMMIT;"
@@ -17,7 +17,7 @@ def shorten_periods(monkeypatch):
     monkeypatch.setattr(liveness, "BEAT_EVERY", 0.1)
     monkeypatch.setattr(liveness, "CUT_OFF_AFTER", 2.5)
     monkeypatch.setattr(liveness, "DEAD_AFTER", 4.0)
-    for module in (dialect, link, liveness, store, transactions):
+    for module in (commits, dialect, link, liveness, store, transactions):
         monkeypatch.setattr(module, "PATIENCE", 1.5)
 
 

@@ -15,8 +15,9 @@ RUNNER_SHARDS = 16
 ERRORS = RUNNING
 PURGED = QUEUED
 
-_ADD = """
-INSERT INTO asyncjobs_tallies AS tally (task, state, shard, stored, total, last_at, last_job)
+_TABLE = "asyncjobs_tallies"
+_ADD = f"""
+INSERT INTO {_TABLE} AS tally (task, state, shard, stored, total, last_at, last_job)
 SELECT task, state, :shard, stored, total, :at, last_job FROM :counted AS counted WHERE true
 ON CONFLICT (task, state, shard) DO UPDATE SET
     stored = tally.stored + excluded.stored,
@@ -51,7 +52,7 @@ def add(
     yield Deferred(
         _ADD,
         rows=len(counted),
-        may_be_last=True,
+        matters_to=_TABLE,
         shard=0 if runner is None else 1 + runner % RUNNER_SHARDS,
         at=tx.now,
         counted=Rows(task=tasks, state=states, stored=stored, total=counts, last_job=last_jobs),
@@ -66,7 +67,7 @@ def remove(gone: Sequence[tuple[int, int]]) -> Operation[None]:
     tasks, states, counts = zip(*counted, strict=True)
     zeros = [0] * len(counted)
     rows = Rows(task=tasks, state=states, stored=counts, total=zeros, last_job=zeros)
-    yield Deferred(_ADD, rows=len(counted), may_be_last=True, shard=0, at=0, counted=rows)
+    yield Deferred(_ADD, rows=len(counted), matters_to=_TABLE, shard=0, at=0, counted=rows)
 
 
 def load(tx: Transaction) -> Operation[dict[tuple[int, int], Tally]]:

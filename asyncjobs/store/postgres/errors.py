@@ -42,6 +42,11 @@ def is_conflict(error: BaseException) -> bool:
     return isinstance(error, asyncpg.TransactionRollbackError | asyncpg.UniqueViolationError)
 
 
+def is_refusal(error: BaseException) -> bool:
+    """Whether the server has said that a statement failed, and its session goes on."""
+    return getattr(error, "severity_en", "") == "ERROR"
+
+
 def needs_new_connection(error: BaseException) -> bool:
     # After a failover, the same address may lead to the new primary.
     elsewhere = (

@@ -136,12 +136,14 @@ class Link:
     async def _prepare(self, sql: str) -> Any:
         if self.pooled:
             return await self.connection.prepare(sql, name="")
-        if sql not in self._prepared:
+        if (prepared := self._prepared.pop(sql, None)) is None:
+            # The least recently used goes, since a message that is being built may name others.
             if len(self._prepared) >= _MOST_PREPARED:
                 del self._prepared[next(iter(self._prepared))]
             name = f"asyncjobs_{next(self._statement_numbers)}"
-            self._prepared[sql] = await self.connection.prepare(sql, name=name)
-        return self._prepared[sql]
+            prepared = await self.connection.prepare(sql, name=name)
+        self._prepared[sql] = prepared
+        return prepared
 
     def disconnect(self) -> None:
         if self.connection is not None:

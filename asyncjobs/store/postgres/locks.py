@@ -106,7 +106,7 @@ class WriteTransaction(PostgresTransaction):
     async def answer(self, fetch: Fetch, statement: Statement) -> Any:
         if type(statement) is Deferred and not (self.expects_locks or self._link.pooled):
             return self._deferred.append(statement)
-        if any(not each.may_be_last for each in self._deferred):
+        if any(each.matters_to in statement.sql for each in self._deferred):
             await self._link.connection.execute(await self.unsent())
         if type(statement) is not _InSavepoint:
             return await super().answer(fetch, statement)

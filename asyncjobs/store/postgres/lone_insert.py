@@ -30,7 +30,7 @@ _LARGE = f""", large AS (
     WHERE ids IS NOT NULL
 )"""
 _LOOK_UP = """INSERT INTO asyncjobs_receipts AS old VALUES (:writer, :number, :now, NULL)
-ON CONFLICT (writer) DO UPDATE SET number = excluded.number,
+ON CONFLICT (writer) DO UPDATE SET number = excluded.number, at = excluded.at,
     ids = CASE WHEN old.number = excluded.number THEN old.ids END
 RETURNING ids"""
 

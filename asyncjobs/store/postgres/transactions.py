@@ -1,4 +1,4 @@
-"""Running operations that write, and finding out what became of them."""
+"""Running operations that write, in as few round trips as they allow."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -14,20 +14,14 @@ from ..base import PATIENCE
 from ..retrying import CommitUnknown
 from ..sql import T, Work
 from .clock import Clock
+from .commits import Commits, Unanswered
 from .dialect import QueueLockBusy, queue_lock
-from .errors import is_conflict
-from .link import LAST_CRASH, Link
+from .errors import is_refusal
+from .link import Link
 from .locks import BRIEF_WAIT, WriteTransaction
 from .lone_insert import LoneInsert, Receipt
 from .messages import REPORT_TIME_AND_ID, Messages
 
-# Asking for a new id makes this fail on a standby, which may not have heard of the commit yet.
-_STATUS = f"SELECT pg_current_xact_id(), pg_xact_status($1::text::xid8), {LAST_CRASH}"
-# No timeout of the server's ends a commit that waits for a synchronous standby.
-_END_SESSION = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-WHERE backend_xid = $1::text::xid8::xid"""
-# A commit waits for the standby only if it wrote to the log, as a row lock does.
-_WRITE_TO_LOG = "SELECT 1 FROM asyncjobs_format FOR KEY SHARE"
 # For so many seconds after a transaction met a lock, the next ones write around locks at once.
 _EXPECT_LOCKS_FOR = 1.0
 # While transactions follow one another within so many seconds, each commit begins the next.
@@ -52,15 +46,6 @@ class _ReceiptUnknown(Exception):
         self.insert = insert
 
 
-class _Unanswered(Exception):
-    """A COMMIT that may or may not have happened, here or on a synchronous standby."""
-
-    def __init__(self, xid: str, last_crash: object, outcome: tuple[Any, int]) -> None:
-        self.xid = xid
-        self.last_crash = last_crash
-        self.outcome = outcome
-
-
 class Transactions:
     """Runs operations on one connection, each in a transaction that is retried if that is safe.
 
@@ -79,6 +64,7 @@ class Transactions:
         self._name = name
         self._spawn = spawn
         self._messages = Messages(link, clock)
+        self._commits = Commits(link, self._messages, name)
         self._receipt = Receipt.first()
         self._begun: _Begun | None = None
         self._is_watching_begun = False
@@ -103,9 +89,9 @@ class Transactions:
                 return await self._link.with_retries(
                     partial(self._write, work), deadline - monotonic()
                 )
-            except _Unanswered as commit:
-                if await self._went_through(commit):
-                    await self._wait_for_standby()
+            except Unanswered as commit:
+                if await self._commits.went_through(commit):
+                    await self._commits.wait_for_standby()
                     return cast(tuple[T, int], commit.outcome)
                 if monotonic() > deadline:
                     raise StoreError(
@@ -125,7 +111,7 @@ class Transactions:
             ids = await insert.store(link.fetch, link.is_unicode, receipt=self._receipt)
         except Exception as error:
             # The server has said that the statement failed, so it has not committed.
-            if isinstance(error, ValueError) or getattr(error, "severity_en", "") == "ERROR":
+            if isinstance(error, ValueError) or is_refusal(error):
                 raise
             link.disconnect()
             raise _ReceiptUnknown(insert) from error
@@ -137,8 +123,8 @@ class Transactions:
         """This commits too, which shows that a synchronous standby has the commit before it."""
         try:
             ids, _ = await self.write(self._receipt.look_up)
-        except StoreError as error:
-            raise CommitUnknown(f"{self._doubt}: {error}") from error
+        except Exception as error:
+            raise CommitUnknown(f"{self._commits.doubt}: {error}") from error
         return ids
 
     async def _write(self, work: Work[T]) -> tuple[T, int]:
@@ -170,7 +156,7 @@ class Transactions:
                 link.pooled or lock_next or expects_locks
             )
             following = self._begin(False, tx.needs_brief_waits) if begin_next else ""
-            next_xid = await self._commit(
+            next_xid = await self._commits.send(
                 xid, (result, tx.changed), f"{unsent} COMMIT; {following}"
             )
         except QueueLockBusy:
@@ -203,80 +189,3 @@ class Transactions:
             self._begun = None
             with suppress(StoreError):
                 await self._link.with_retries(self._link.end_any_transaction, 0)
-
-    async def _commit(
-        self, xid: str, outcome: tuple[Any, int], sql: str = "COMMIT", timeout: float | None = None
-    ) -> str:
-        """Send a message that commits. Returns the id of any transaction that it then begins."""
-        try:
-            _, next_xid = await self._messages.send(sql, timeout)
-        except Exception as error:
-            # Only a statement before the commit meets other transactions.
-            if is_conflict(error) or isinstance(error, asyncpg.LockNotAvailableError):
-                raise
-            self._link.disconnect()
-            raise _Unanswered(xid, self._link.last_crash, outcome) from error
-        if self._messages.warned:
-            self._link.disconnect()
-            # A commit that is cancelled while it waits for its standby succeeds, with a warning.
-            raise _Unanswered(xid, self._link.last_crash, outcome)
-        return next_xid
-
-    async def _wait_for_standby(self) -> None:
-        """Make sure that a synchronous standby has every commit so far, by making one more.
-
-        A commit whose backend was ended counts as committed, whether or not the standby has it.
-        """
-
-        async def commit_one_more() -> None:
-            begin = f"{self._link.begin()} {_WRITE_TO_LOG}; {REPORT_TIME_AND_ID}"
-            _, xid = await self._messages.send(begin)
-            await self._commit(xid, (None, 0), timeout=PATIENCE / 2)
-
-        if not self._link.durable:
-            return
-        try:
-            await self._link.with_retries(commit_one_more, PATIENCE)
-        except (_Unanswered, StoreError) as error:
-            if isinstance(error, _Unanswered):
-                # This ends its backend.
-                await self._went_through(error)
-            raise CommitUnknown(
-                f"a commit was not confirmed as durable, so it may or may not be stored in "
-                f"{self._name}: is a synchronous standby missing?"
-            ) from error
-
-    @property
-    def _doubt(self) -> str:
-        return f"the answer to a commit was lost, so it may or may not be stored in {self._name}"
-
-    async def _went_through(self, commit: _Unanswered) -> bool:
-        """Ask the server whether it committed. Raises `CommitUnknown` if it cannot tell."""
-        deadline = monotonic() + PATIENCE
-        while monotonic() < deadline:
-            try:
-                status = await self._link.with_retries(
-                    partial(self._status, commit), deadline - monotonic()
-                )
-            except StoreError as error:
-                raise CommitUnknown(f"{self._doubt}: {error}") from error
-            if status in ("committed", "aborted"):
-                return status == "committed"
-            if status is None:
-                break
-            await asyncio.sleep(0.02)
-        raise CommitUnknown(self._doubt) from commit.__cause__
-
-    async def _status(self, commit: _Unanswered) -> str | None:
-        """The status of its transaction, if known. One that is still in progress is ended."""
-        try:
-            _, status, last_crash = await self._link.connection.fetchrow(_STATUS, commit.xid)
-        except asyncpg.InvalidParameterValueError:
-            # The id lies in the future: a crash took every trace of the transaction.
-            return "aborted"
-        if last_crash != commit.last_crash and status != "aborted":
-            # After a crash, the id may have been given to another transaction.
-            return None
-        if status == "in progress":
-            await self._link.connection.execute(_END_SESSION, commit.xid)
-        return cast(str | None, status)
