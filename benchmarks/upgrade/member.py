@@ -19,6 +19,8 @@ import asyncjobs
 
 jobs = asyncjobs.JobQueue()
 _PAUSE = 0.005
+# Each of these makes several jobs and commits, and would crowd out the other kinds.
+_LONGER_PAUSES = {"begun": 0.1, "workflow": 0.1}
 _IS_NEW = os.environ["RELEASE"] == "new"
 
 
@@ -128,7 +130,7 @@ async def _keep_enqueueing(
                 note("acknowledged", job=job, checksum=_checksum(text), seconds=seconds)
         if stop.is_set():
             return
-        await asyncio.sleep(_PAUSE)
+        await asyncio.sleep(_LONGER_PAUSES.get(kind, _PAUSE))
 
 
 async def _serve(database: str) -> None:

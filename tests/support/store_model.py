@@ -156,7 +156,8 @@ class Model:
             for job in (job for job in left if job in ranked):
                 if job.group is None and taken.group is None:
                     assert taken.place < job.place, f"{taken} overtook {job}"
-                elif job.key is None:
+                # A group may lose one claim to jobs that turn out to wait for their keys.
+                elif not any(each.key for each in self.find(task=job.task, group=job.group)):
                     assert taken.priority >= job.priority, f"{taken} overtook {job}"
 
     def may_start(self, job):
