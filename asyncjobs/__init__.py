@@ -28,7 +28,7 @@ from .core.errors import (
     UsageError,
 )
 from .core.history import Event
-from .engine.calls import Call
+from .engine.using import Call
 from .runner.rescue import ReenableReport
 from .runner.run import AttemptReport, RunReport
 from .runtime.log import log_fields

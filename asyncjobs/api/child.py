@@ -38,7 +38,7 @@ _PROGRESS_EVERY = 0.1
 _NICENESS = 5
 
 
-class _Runner:
+class _RunnerSocket:
     """The child's end of the socket."""
 
     def __init__(self, descriptor: int) -> None:
@@ -66,7 +66,9 @@ class _Attempt:
 
     is_stopping = False
 
-    def __init__(self, runner: _Runner, session: Session, definition: Definition, run: Run) -> None:
+    def __init__(
+        self, runner: _RunnerSocket, session: Session, definition: Definition, run: Run
+    ) -> None:
         self._runner = runner
         self._unsent: Progress | None = None
         self._sending = threading.Lock()
@@ -124,7 +126,7 @@ class _JobInChild(RunningJob):
 class _Child:
     """Serves one runner until that dismisses it."""
 
-    def __init__(self, runner: _Runner) -> None:
+    def __init__(self, runner: _RunnerSocket) -> None:
         self._runner = runner
         # For a function that its app registers only later, as a factory does.
         self._spare_engine = JobQueue().engine
@@ -197,21 +199,21 @@ async def _call(attempt: _Attempt) -> Returned | Raised:
         return Raised.of(attempt_errors.from_users_code(attempt_errors.unwrapped(error)))
 
 
-def main(socket_descriptor: int, lifeline: int) -> None:
-    os.set_inheritable(lifeline, False)
+def main(socket_descriptor: int, parent_pipe: int) -> None:
+    os.set_inheritable(parent_pipe, False)
     os.nice(_NICENESS)
     signal.signal(signal.SIGIO, signal.SIG_DFL)
     # A supervisor may signal every process of the app. The runner then gives the job its grace.
     # Not SIG_IGN, which the programs that a job starts would inherit.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, frame: None)
-    runner = _Runner(socket_descriptor)
+    runner = _RunnerSocket(socket_descriptor)
     forks.protected.add(runner)
     start: Start = runner.receive()
     sys.path[:], sys.argv[:] = start
     child = _Child(runner)
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as loop:
-        loop.get_loop().add_reader(lifeline, os.killpg, 0, signal.SIGKILL)
+        loop.get_loop().add_reader(parent_pipe, os.killpg, 0, signal.SIGKILL)
         run = runner.receive()
         while run is not None:
             try:

@@ -16,8 +16,8 @@ from ..core.content import untagged
 from ..core.errors import InvalidType, InvalidValue, NotStorable
 from ..core.model import SECOND, Content, micros, to_datetime
 from ..core.options import Duration
-from ..engine.calls import checked_moment
 from ..engine.grouping import key_text
+from ..engine.timing import checked_moment
 
 # A mapping; or as typed: `name=value`, a JSON object, or several of those.
 Pairs = Mapping[str, Any] | str | Iterable[str]

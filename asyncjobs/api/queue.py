@@ -14,7 +14,6 @@ from ..core.errors import InvalidValue
 from ..core.model import JobFilter
 from ..core.options import Duration
 from ..engine import from_thread
-from ..engine.calls import UsingOptions
 from ..engine.definition import Definition, TaskOptions, define
 from ..engine.engine import Engine
 from ..engine.grouping import Key, stored_group
@@ -25,6 +24,7 @@ from ..engine.settings import (
     check_processes,
     parse_reenable,
 )
+from ..engine.using import UsingOptions
 from ..runner import rescue
 from ..runner.run import AttemptReport, RunReport, run
 from ..store import Database

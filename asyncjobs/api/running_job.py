@@ -13,8 +13,9 @@ from ..core.model import micros
 from ..core.options import Duration
 from ..core.standard import standard
 from ..core.steps import Kind, Status
-from ..engine.calls import Call, checked_children, checked_moment
 from ..engine.session import Session
+from ..engine.timing import checked_moment
+from ..engine.using import Call, checked_children
 from ..runner.threads import this_call_is_cancelled
 from ..runtime.current import CurrentAttempt, current_attempt
 from ..store.operations import outcomes

@@ -12,11 +12,12 @@ from ..core.errors import InvalidType, InvalidValue
 from ..core.model import to_datetime
 from ..core.options import Duration
 from ..core.schedule import ScheduleRow, Timing, from_options, from_timing, storable_zone
-from ..engine.calls import CallOptions, new_job
+from ..engine.calls import new_job
 from ..engine.catalog import Catalog
 from ..engine.definition import Definition
 from ..engine.grouping import LONGEST_KEY, Key, key_text
 from ..engine.session import Session
+from ..engine.using import CallOptions
 from ..store.operations import schedules
 from ..store.sql import T, Work
 

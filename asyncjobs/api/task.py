@@ -10,19 +10,12 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, cast
 from ..core.errors import InvalidType, InvalidValue, NotStorable
 from ..core.options import Duration
 from ..engine import from_thread
-from ..engine.calls import (
-    MOST_AT_ONCE,
-    Call,
-    CallOptions,
-    UsingOptions,
-    check_size,
-    current_metadata,
-    new_job,
-)
+from ..engine.calls import check_size, current_metadata, new_job
 from ..engine.definition import Definition
 from ..engine.engine import Engine
 from ..engine.grouping import Key
 from ..engine.session import Session
+from ..engine.using import MOST_AT_ONCE, Call, CallOptions, UsingOptions
 from . import schedules
 from .job import Job
 

@@ -14,7 +14,7 @@ from inspect import Parameter
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from ..core.errors import InvalidType
+from ..core.errors import InvalidType, did_you_mean
 from ..core.standard import lineage
 from .annotations import signature_of
 
@@ -37,6 +37,22 @@ class Parameters(NamedTuple):
     listed: tuple[Parameter, ...]
     supplied: frozenset[str] = frozenset()
     is_opaque: bool = False
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """Without those that only a framework can read."""
+        return {
+            each.name: each.default
+            for each in self.listed
+            if each.default is not each.empty and not is_placeholder(each.default)
+        }
+
+    def hint_if_unknown(self, name: str) -> str | None:
+        """The end of an error's message, if no call can have an argument of this name."""
+        known = [each.name for each in self.listed if each.kind is not each.VAR_KEYWORD]
+        if name in known or (len(known) < len(self.listed) and name.isidentifier()):
+            return None
+        return f"{did_you_mean(name, known)}; it takes {', '.join(known) or 'none'}"
 
 
 class _Forwarding(NamedTuple):

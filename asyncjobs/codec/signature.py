@@ -11,7 +11,7 @@ from typing import Any
 from ..core import json_text
 from ..core.errors import InvalidType, did_you_mean
 from .classes import Classes
-from .parameters import is_placeholder, parameters_of, placeholder_hint
+from .parameters import parameters_of, placeholder_hint
 from .reader import canonical_json, decode_value, normalised, parse_untagged, strict_parser
 from .tags import Refusal, has_tag
 from .writer import MOST_LEVELS, encode_value, not_storable, write
@@ -29,7 +29,7 @@ class Signature:
     """
 
     def __init__(self, function: Callable[..., Any], handle: str) -> None:
-        parameters, supplied, self._keeps_positions = parameters_of(function)
+        parameters, supplied, self._keeps_positions = taken = parameters_of(function)
 
         def names(*kinds: object) -> tuple[str, ...]:
             return tuple(each.name for each in parameters if each.kind in kinds)
@@ -45,11 +45,7 @@ class Signature:
         self._not_keywords = frozenset(self._positional_only + names(Parameter.VAR_POSITIONAL))
         self._is_decorated = hasattr(function, "__wrapped__")
         self._hints = {each.name: placeholder_hint(each) for each in parameters}
-        self._defaults = {
-            each.name: each.default
-            for each in parameters
-            if each.default is not Parameter.empty and not is_placeholder(each.default)
-        }
+        self._defaults = taken.defaults
         single = self._positional + names(Parameter.KEYWORD_ONLY)
         self._required = tuple(name for name in single if name not in {*self._defaults, *supplied})
         self._known = self._not_keywords.union(single)

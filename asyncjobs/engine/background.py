@@ -32,7 +32,7 @@ FORKED = (
 )
 
 
-class _Keeper:
+class _LoopThread:
     """A thread whose event loop holds one session, until it is retired and has no call left."""
 
     def __init__(self, opener: Opener, first_call: float) -> None:
@@ -103,7 +103,7 @@ class _Keeper:
 
 
 # Those of all queues, oldest first. `_gate` guards the list, and holds calls back during a fork.
-_keepers: list[_Keeper] = []
+_loop_threads: list[_LoopThread] = []
 _gate = threading.RLock()
 
 
@@ -112,70 +112,72 @@ class Background:
 
     def __init__(self, opener: Opener) -> None:
         self._opener = opener
-        self._keeper: _Keeper | None = None
+        self._loop_thread: _LoopThread | None = None
 
     @contextmanager
     def session(self) -> Iterator[Session]:
         """An open session on a running loop, which stays so for the block."""
-        keeper = self._keeper
-        if keeper is not None and _has_lost_its_database(keeper):
+        loop_thread = self._loop_thread
+        if loop_thread is not None and _has_lost_its_database(loop_thread):
             self.close(wait=True)
         began = monotonic()
-        keeper = self._begin_call(began)
+        loop_thread = self._begin_call(began)
         try:
-            yield keeper.opened.result()
+            yield loop_thread.opened.result()
         finally:
-            keeper.end_call(began)
+            loop_thread.end_call(began)
 
     def close(self, *, wait: bool = False) -> None:
         """Close it once the calls in flight have ended. The next call opens it again."""
-        if (keeper := self._keeper) is not None and keeper.generation == forks.generation:
-            keeper.retire()
+        if (
+            loop_thread := self._loop_thread
+        ) is not None and loop_thread.generation == forks.generation:
+            loop_thread.retire()
             if wait:
-                keeper.wait_until_closed()
+                loop_thread.wait_until_closed()
 
-    def _begin_call(self, began: float) -> _Keeper:
+    def _begin_call(self, began: float) -> _LoopThread:
         with _gate:
-            keeper = self._keeper
-            if keeper is not None and keeper.generation != forks.generation:
-                if keeper in _keepers:
+            loop_thread = self._loop_thread
+            if loop_thread is not None and loop_thread.generation != forks.generation:
+                if loop_thread in _loop_threads:
                     raise UsageError(FORKED)
-                keeper = None
-            if keeper is None or not keeper.begin_call(began):
-                keeper = self._keeper = _new_keeper(self._opener, began)
-            return keeper
+                loop_thread = None
+            if loop_thread is None or not loop_thread.begin_call(began):
+                loop_thread = self._loop_thread = _new_loop_thread(self._opener, began)
+            return loop_thread
 
 
-def _has_lost_its_database(keeper: _Keeper) -> bool:
-    return not keeper.is_retired and keeper.opened.result().store.is_gone()
+def _has_lost_its_database(loop_thread: _LoopThread) -> bool:
+    return not loop_thread.is_retired and loop_thread.opened.result().store.is_gone()
 
 
-def _new_keeper(opener: Opener, first_call: float) -> _Keeper:
+def _new_loop_thread(opener: Opener, first_call: float) -> _LoopThread:
     _forget_closed()
-    for oldest in [each for each in _own_keepers() if not each.is_retired][: 1 - _MOST_OPEN]:
+    for oldest in [each for each in _own_loop_threads() if not each.is_retired][: 1 - _MOST_OPEN]:
         oldest.retire()
-    _keepers.append(keeper := _Keeper(opener, first_call))
-    return keeper
+    _loop_threads.append(loop_thread := _LoopThread(opener, first_call))
+    return loop_thread
 
 
-def _own_keepers() -> list[_Keeper]:
+def _own_loop_threads() -> list[_LoopThread]:
     # Those inherited by a fork stay in the list, since finalising one would harm the parent's.
-    return [each for each in _keepers if each.generation == forks.generation]
+    return [each for each in _loop_threads if each.generation == forks.generation]
 
 
 def _forget_closed() -> None:
-    for keeper in _own_keepers():
-        if not keeper.thread.is_alive():
-            _keepers.remove(keeper)
+    for loop_thread in _own_loop_threads():
+        if not loop_thread.thread.is_alive():
+            _loop_threads.remove(loop_thread)
 
 
 def close_all() -> None:
     """Close the background of every queue, except one that a long call is using."""
     with _gate:
-        for keeper in _own_keepers():
-            keeper.retire()
-        for keeper in _own_keepers():
-            keeper.wait_until_closed()
+        for loop_thread in _own_loop_threads():
+            loop_thread.retire()
+        for loop_thread in _own_loop_threads():
+            loop_thread.wait_until_closed()
         _forget_closed()
 
 

@@ -18,9 +18,10 @@ from ..core.reenable import check_handle
 from ..core.schedule import Schedule, from_options
 from ..core.task_row import FailureHandler, TaskRow, stored_names
 from . import secret_arguments
-from .grouping import KeyBy, KeySource, checked_debounce, checked_expires, key_source
+from .grouping import KeyBy, KeySource, key_source
 from .origins import Origin, origin_of
 from .task_signature import TaskSignature
+from .timing import checked_debounce, checked_expires
 
 
 class TaskOptions(TypedDict, total=False):
@@ -125,6 +126,11 @@ def define(function: Callable[..., Any], given: TaskOptions) -> Definition:
     schedule = from_options(given.get("cron"), given.get("every"), given.get("timezone"))
     if schedule is not None:
         check_takes_no_arguments(signature, "a scheduled task")
+        if given.get("debounce") and not given.get("unique"):
+            raise InvalidValue(
+                f"debounce needs a key, which the scheduled jobs of {handle} would lack: "
+                "add unique=True"
+            )
     _check_combination(given)
     debounce, expires = given.get("debounce"), given.get("expires")
     extras = (given.get("group_by"), given.get("in_order_by"), debounce, expires)

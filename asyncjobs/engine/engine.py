@@ -13,7 +13,7 @@ from ..store import Database, check_database
 from .background import Background
 from .definition import Definition
 from .host import Host
-from .places import Place, modules_being_run
+from .module_lines import ModuleLine, modules_being_run
 from .session import Session
 from .settings import Settings
 from .stand_in import StandIn
@@ -29,7 +29,7 @@ class Engine:
         self.instances.add(self)
         self.settings = settings
         self.definitions: dict[str, Definition] = {}
-        self._places: dict[str, Place | None] = {}
+        self._defined_at: dict[str, ModuleLine | None] = {}
         # The handle that each name and alias belongs to.
         self._owners: dict[str, str] = {}
         self._database: Database | None = None
@@ -68,9 +68,9 @@ class Engine:
 
     def add(self, definition: Definition) -> Definition:
         """Returns the one in force, since a script may be run again under its module's name."""
-        handle, place = definition.handle, next(modules_being_run(), None)
+        handle, line = definition.handle, next(modules_being_run(), None)
         other = self.definitions.get(handle)
-        if other is not None and not (place and place.repeats(self._places[handle])):
+        if other is not None and not (line and line.repeats(self._defined_at[handle])):
             raise InvalidValue(
                 f"the task {handle} is defined twice, in {other.function.__module__} "
                 f"and in {definition.function.__module__}: rename one with @jobs.task(name=...)"
@@ -83,7 +83,7 @@ class Engine:
                     "only one: remove that task, or take the name out of aliases="
                 )
         self._owners |= dict.fromkeys(names, handle)
-        self._places[handle] = place
+        self._defined_at[handle] = line
         # Jobs need the globals of the copy that is served: the later, unless one runs already.
         if other is None or self._session is None:
             self.definitions[handle] = definition

@@ -1,4 +1,4 @@
-"""The options that sort a task's jobs by their arguments, and those that time them."""
+"""The options that sort a task's jobs by their arguments."""
 
 import inspect
 import json
@@ -9,11 +9,10 @@ from typing import Any
 from uuid import UUID
 
 from ..codec import Signature
-from ..codec.parameters import is_placeholder, parameters_of
+from ..codec.parameters import parameters_of
 from ..codec.tags import TAG_OPENING
 from ..core import options
-from ..core.errors import InvalidType, InvalidValue, did_you_mean
-from ..core.model import micros
+from ..core.errors import InvalidType, InvalidValue
 from ..core.standard import standard
 
 Key = str | int | UUID
@@ -21,7 +20,6 @@ KeyBy = str | Callable[..., Key]
 
 # Written as ASCII, a group or a schedule's key must fit an entry of PostgreSQL's index.
 LONGEST_KEY = 200
-_DEBOUNCES_AT_MOST = 10
 
 
 def key_text(option: str, value: object, advice: str = "") -> str:
@@ -43,27 +41,6 @@ def stored_group(group: object) -> str:
             f"a group has at most {LONGEST_KEY} characters, not {len(text)}: use an id instead"
         )
     return json.dumps(text)
-
-
-def checked_debounce(value: object) -> tuple[int, int]:
-    """How long after its last enqueue a job is due, and at most how long after its first."""
-    if not isinstance(value, tuple | list):
-        delay = micros(options.seconds("debounce", value))
-        return delay, delay * _DEBOUNCES_AT_MOST
-    if len(value) != 2:
-        what = "seconds, or a pair (after the last enqueue, at most after the first)"
-        raise InvalidType(options.expected("debounce", what, value))
-    delay, longest = (micros(options.seconds("debounce", each)) for each in value)
-    if longest < delay:
-        raise InvalidValue(
-            f"debounce={value!r} would be due sooner after its first enqueue than after its last: "
-            "give the shorter time first"
-        )
-    return delay, longest
-
-
-def checked_expires(value: object) -> int:
-    return micros(options.seconds("expires", value, positive=True))
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,8 +93,7 @@ def key_source(
     """Check `group_by` or `in_order_by` against the task's function."""
     if given is None:
         return None
-    listed = parameters_of(function).listed
-    known = [each.name for each in listed if each.kind is not each.VAR_KEYWORD]
+    parameters = parameters_of(function)
     required: tuple[str, ...]
     names: tuple[str, ...] | None
     if isinstance(given, str):
@@ -135,17 +111,11 @@ def key_source(
         what = "the name of an argument, or a plain function of the arguments"
         raise InvalidType(options.expected(option, what, given))
     for name in required:
-        if name not in known and (len(known) == len(listed) or not name.isidentifier()):
+        if hint := parameters.hint_if_unknown(name):
             raise InvalidValue(
                 f"{option} needs the argument {name!r}, but task {handle!r} has none of that name"
-                f"{did_you_mean(name, known)}; it takes {', '.join(known) or 'none'}. For part of "
-                f"an argument, write {option}=lambda order: order.customer"
+                f"{hint}. For part of an argument, write {option}=lambda order: order.customer"
             )
     if isinstance(given, str) and given in secret:
         raise InvalidValue(f"{option} would show the secret argument {given!r}: use another")
-    defaults = {
-        each.name: each.default
-        for each in listed
-        if each.default is not each.empty and not is_placeholder(each.default)
-    }
-    return KeySource(option, handle, given, names, defaults)
+    return KeySource(option, handle, given, names, parameters.defaults)

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from ..core.errors import InvalidValue, UsageError
-from .places import modules_being_run
+from .module_lines import modules_being_run
 
 # What a script is called in a child, so that its `if __name__ == "__main__":` block does not run.
 # multiprocessing, and so uvicorn's reloader, uses the same name.
@@ -114,10 +114,10 @@ def origin_of(function: Callable[..., Any], handle: str) -> Origin:
     if module is None:
         raise refusal("its module is not a file")
     importing: dict[str, int] = {}
-    for place in modules_being_run():
+    for reached in modules_being_run():
         # multiprocessing starts with `python -c`, and then gives the name `__main__` to the script.
-        if not place.file.endswith("<string>"):
-            importing.setdefault(place.module, place.line)
+        if not reached.file.endswith("<string>"):
+            importing.setdefault(reached.module, reached.line)
     if _look_up(sys.modules[function.__module__], name) is function:
         line = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_firstlineno", 0)
     elif function.__module__ in importing:

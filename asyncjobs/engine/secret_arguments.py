@@ -10,7 +10,7 @@ from urllib.parse import quote, quote_plus
 from ..codec import decode_value
 from ..codec.parameters import parameters_of
 from ..core import json_text, options
-from ..core.errors import InvalidValue, did_you_mean
+from ..core.errors import InvalidValue
 from ..core.task_row import SECRET_KEY_PREFIX
 
 # No task can decode this tag, so what stands for a secret is never taken for its value.
@@ -22,16 +22,13 @@ _SHORTEST_INSIDE_WORDS = 4
 
 def checked_names(function: Callable[..., Any], handle: str, given: object) -> frozenset[str]:
     names = options.names("secret", given)
-    listed = parameters_of(function).listed if names else ()
-    known = [each.name for each in listed if each.kind is not each.VAR_KEYWORD]
-    keywords = [each.name for each in listed if each.kind is each.VAR_KEYWORD]
     for name in names:
-        if name in keywords:
+        parameters = parameters_of(function)
+        if any(each.name == name and each.kind is each.VAR_KEYWORD for each in parameters.listed):
             raise InvalidValue(f"secret= cannot name **{name}: name each keyword that is secret")
-        if name not in known and not (keywords and name.isidentifier()):
+        if hint := parameters.hint_if_unknown(name):
             raise InvalidValue(
-                f"secret= names {name!r}, but task {handle!r} has no such argument"
-                f"{did_you_mean(name, known)}; it takes {', '.join(known) or 'none'}"
+                f"secret= names {name!r}, but task {handle!r} has no such argument{hint}"
             )
     return frozenset(names)
 

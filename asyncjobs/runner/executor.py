@@ -223,6 +223,7 @@ class Executor:
             if is_unstarted and (row.task, row.group_key) == (snoozed.task, snoozed.group_key):
                 attempt.stop(Ending.UNSTARTED)
         self.prefetch.hand_all_back()
+        # This also hands back the claim that is in flight.
         self._hand_back([])
 
     def _thread_given_back(self) -> None:

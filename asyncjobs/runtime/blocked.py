@@ -16,7 +16,7 @@ from .current import current_attempt
 
 T = TypeVar("T")
 
-_Errand = tuple[Callable[[], Any], Future[Any]]
+_Request = tuple[Callable[[], Any], Future[Any]]
 
 
 class BlockedThread:
@@ -25,31 +25,31 @@ class BlockedThread:
     def __init__(self) -> None:
         self._attempt = current_attempt.get()
         # `None` says that the call has ended.
-        self._errands: SimpleQueue[_Errand | None] = SimpleQueue()
+        self._requests: SimpleQueue[_Request | None] = SimpleQueue()
         self._leaving = threading.Lock()
         self._has_left = False
 
     def wait(self, seconds: float) -> bool:
-        """Run errands until `wake`, or until none has come for so long. Says if it was woken."""
+        """Run requests until `wake`, or until none has come for so long. Says if it was woken."""
         while True:
             try:
-                errand = self._errands.get(timeout=seconds)
+                request = self._requests.get(timeout=seconds)
             except Empty:
                 return False
-            if errand is None:
+            if request is None:
                 return True
-            _run(*errand)
+            _run(*request)
 
     def wake(self) -> None:
-        self._errands.put(None)
+        self._requests.put(None)
 
     def leave(self) -> None:
-        """Take no more errands, and fail those that wait."""
+        """Take no more requests, and fail those that wait."""
         with self._leaving:
             self._has_left = True
-        while not self._errands.empty():
-            if (errand := self._errands.get()) and errand[1].set_running_or_notify_cancel():
-                errand[1].set_exception(_interrupted())
+        while not self._requests.empty():
+            if (request := self._requests.get()) and request[1].set_running_or_notify_cancel():
+                request[1].set_exception(_interrupted())
 
     def submit(self, function: Callable[[], T]) -> Future[T] | None:
         """Have the thread call `function`, if the calling code is what it waits for."""
@@ -58,7 +58,7 @@ class BlockedThread:
             if self._has_left or current_attempt.get() is not self._attempt:
                 return None
             answer: Future[T] = Future()
-            self._errands.put((function, answer))
+            self._requests.put((function, answer))
             return answer
 
 

@@ -8,8 +8,9 @@ from ..core import history
 from ..core.errors import Fail, InvalidType, InvalidValue, JobFailed
 from ..core.model import DONE, LARGEST_ID, STATES, JobFilter, JobRow, NewJob
 from ..core.steps import MOST_LEVELS, Kind, StepRow
-from ..engine.calls import Call, check_size, new_job
+from ..engine.calls import check_size, new_job
 from ..engine.session import Session
+from ..engine.using import Call
 from ..store.operations import inspection
 from ..store.operations.waits import Settled
 from ..store.sql import chunks

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import asyncjobs
-from asyncjobs.engine.calls import MOST_AT_ONCE
+from asyncjobs.engine.using import MOST_AT_ONCE
 
 from ..harness import Sample
 from ..work import CALLERS, call_rate, enqueue_numbers, hang, in_background, noop, read_tally

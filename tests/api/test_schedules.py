@@ -124,3 +124,10 @@ async def test_a_stub_of_another_programs_task_leaves_its_options_alone(database
     async with program() as next_release:
         await next_release.run()
         assert not any(await stored(next_release))
+
+
+def test_a_schedule_whose_every_tick_would_be_refused_is_refused_at_once():
+    jobs = asyncjobs.JobQueue()
+    with pytest.raises(asyncjobs.InvalidValue, match="add unique=True"):
+        jobs.task(name="tick", every=60, debounce=5)(lambda: None)
+    jobs.task(name="tick", every=60, debounce=5, unique=True)(lambda: None)

@@ -8,8 +8,8 @@ from typing import Any
 from ...api.selection import any_definition
 from ...codec.conversion import json_object, read_pairs
 from ...core.errors import InvalidValue
-from ...engine.calls import UsingOptions
 from ...engine.definition import Definition
+from ...engine.using import UsingOptions
 from .. import terminal
 from ..target import opened
 

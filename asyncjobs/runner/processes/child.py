@@ -24,8 +24,8 @@ _PROGRAM = (
 )
 _PACKAGES = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
 
-# The write end of each child's lifeline: a pipe on which nothing is ever written.
-_lifelines: WeakSet[BinaryIO] = WeakSet()
+# The write end of a pipe to each child, which only ever tells it that its parent has died.
+_parent_pipes: WeakSet[BinaryIO] = WeakSet()
 
 
 class Child:
@@ -34,12 +34,12 @@ class Child:
     def __init__(
         self,
         process: Process,
-        lifeline: BinaryIO,
+        parent_pipe: BinaryIO,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
     ) -> None:
         self._process = process
-        self._lifeline = lifeline
+        self._parent_pipe = parent_pipe
         self._reader = reader
         self._writer = writer
 
@@ -51,8 +51,8 @@ class Child:
             on_failure.enter_context(ours)
             watched, held = os.pipe()
             childs_ends.callback(os.close, watched)
-            lifeline = on_failure.enter_context(open(held, "wb", buffering=0))
-            _lifelines.add(lifeline)
+            parent_pipe = on_failure.enter_context(open(held, "wb", buffering=0))
+            _parent_pipes.add(parent_pipe)
             reader, writer = await asyncio.open_unix_connection(sock=ours)
             on_failure.callback(writer.close)
             descriptors = [theirs.fileno(), watched]
@@ -72,7 +72,7 @@ class Child:
                 fcntl.fcntl(watched, fcntl.F_SETOWN, -process.pid)
             fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
             on_failure.pop_all()
-        child = cls(process, lifeline, reader, writer)
+        child = cls(process, parent_pipe, reader, writer)
         child.send(Start(sys.path, sys.argv))
         return child
 
@@ -109,7 +109,7 @@ class Child:
         if self._process.returncode is None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
-        self._lifeline.close()
+        self._parent_pipe.close()
         self._writer.transport.abort()
         await ShieldedTask(self._process.aclose()).outcome()
 
@@ -122,10 +122,10 @@ def _fate(status: int) -> str:
     return f"was killed by {name}{hint}"
 
 
-def _let_go_of_lifelines() -> None:
+def _close_parent_pipes() -> None:
     # A process that this one forks would otherwise keep the children alive.
-    for lifeline in _lifelines:
-        lifeline.close()
+    for parent_pipe in _parent_pipes:
+        parent_pipe.close()
 
 
-os.register_at_fork(after_in_child=_let_go_of_lifelines)
+os.register_at_fork(after_in_child=_close_parent_pipes)

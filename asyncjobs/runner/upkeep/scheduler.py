@@ -7,8 +7,9 @@ from time import monotonic
 
 from ...core.model import SECOND
 from ...core.schedule import ScheduleRow, advanced, from_timing
-from ...engine.calls import CallOptions, new_job
+from ...engine.calls import new_job
 from ...engine.catalog import Catalog
+from ...engine.using import CallOptions
 from ...store.base import Store
 from ...store.operations import ticks
 from ...store.operations.chunker import Chunker

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 
-class Place(NamedTuple):
+class ModuleLine(NamedTuple):
     """The line that a module's top level has reached."""
 
     module: str
     file: str
     line: int
 
-    def repeats(self, other: "Place | None") -> bool:
+    def repeats(self, other: "ModuleLine | None") -> bool:
         """Whether this is the same line under another module name, as `main` is of `__main__`."""
         return (
             other is not None
@@ -23,11 +23,11 @@ class Place(NamedTuple):
         )
 
 
-def modules_being_run() -> Iterator[Place]:
+def modules_being_run() -> Iterator[ModuleLine]:
     """Innermost first."""
     frame = inspect.currentframe()
     while frame is not None:
         if frame.f_code.co_name == "<module>":
             name = frame.f_globals.get("__name__", "")
-            yield Place(name, frame.f_code.co_filename, frame.f_lineno)
+            yield ModuleLine(name, frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
