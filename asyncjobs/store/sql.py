@@ -36,9 +36,10 @@ class Rows:
         self.columns = columns
 
     @classmethod
-    def of(cls, records: Sequence[Any]) -> "Rows":
-        """From named tuples of one class."""
-        return cls(**dict(zip(records[0]._fields, zip(*records, strict=True), strict=True)))
+    def of(cls, records: Sequence[Any], names: Sequence[str] = ()) -> "Rows":
+        """From tuples with these `names`, or from named tuples of one class."""
+        names = names or records[0]._fields
+        return cls(**dict(zip(names, zip(*records, strict=True), strict=True)))
 
 
 class Statement:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from .. import inserts
 from ..schema.tables import INDEXES, TABLES
 from ..sql import Change, Operation, Query, Rows, Transaction
 
 # Begins what stands in place of the secret, until a copy is whole.
 UNFINISHED_COPY = "unfinished copy "
 _FORMAT = "asyncjobs_format"
-_KEY_DECLARATIONS = ("PRIMARY KEY", "{key}", "{job_id}")
 # A row that is larger by itself is a page of its own.
 _MOST_BYTES = 4 * 2**20
 # Rows that are this large on average are written in the way that suits large texts.
@@ -38,17 +38,9 @@ class Table(NamedTuple):
 
 
 def _key(name: str) -> tuple[str, ...]:
-    table = TABLES[name]
-    keys = [
-        table.primary_key,
-        *(
-            column
-            for column, declaration in table.columns.items()
-            if any(each in declaration for each in _KEY_DECLARATIONS)
-        ),
-        *(index.columns for index in INDEXES.values() if index.table == name),
-    ]
-    return tuple(next(filter(None, keys)).split(", "))
+    """Its primary key, or else the columns of its index."""
+    indexes = (index.columns for index in INDEXES.values() if index.table == name)
+    return TABLES[name].key or tuple(next(indexes).split(", "))
 
 
 # All but the one row that `Identity` stands for.
@@ -133,12 +125,10 @@ def page(tx: Transaction, table: Table, after: Row | None, most: int) -> Operati
 
 
 def insert(tx: Transaction, table: Table, found: Page) -> Operation[None]:
-    names = ", ".join(table.columns)
-    by_column = dict(zip(table.columns, zip(*found.rows, strict=True), strict=True))
     yield Change(
-        f"INSERT INTO {table.name} ({names}) SELECT {names} FROM :copied AS copied",
+        inserts.insert(table.name, table.columns),
         bulky=found.size > _BULKY * len(found.rows),
-        copied=Rows(**by_column),
+        fresh=Rows.of(found.rows, table.columns),
     )
 
 

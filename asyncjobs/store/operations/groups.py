@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ...core.groups import GroupRow
 from ...core.model import DELAYED, QUEUED, RUNNING
+from .. import inserts
 from ..base import Store
 from ..schema.tables import BEHIND_GROUP, BEHIND_KEY_IN_GROUP, UNBLOCKED_IN_GROUP
 from ..sql import CHUNK, Change, Operation, Query, Rows, Transaction, chunks
@@ -12,10 +13,10 @@ from . import lines
 from .lines import Line
 
 _COLUMNS = ", ".join(GroupRow._fields)
-_ADD = f"INSERT INTO asyncjobs_groups ({_COLUMNS}) SELECT {_COLUMNS} FROM :groups AS given"
-_ADD_OR = f"{_ADD} WHERE true ON CONFLICT (task, group_key) DO UPDATE"
-_SAVE = f"""{_ADD_OR}
-SET {", ".join(f"{name} = excluded.{name}" for name in GroupRow._fields[2:])}"""
+_ADD = inserts.insert("asyncjobs_groups", GroupRow._fields)
+_SAVE = inserts.upsert("asyncjobs_groups", GroupRow._fields)
+# An update that changes nothing still locks the row, which then cannot be deleted meanwhile.
+_LOCK_OR_ADD = inserts.upsert("asyncjobs_groups", GroupRow._fields, updating=["task"])
 _FOUND = ", ".join(f"found.{name}" for name in GroupRow._fields)
 # A `wake_at` that marks a row for deletion.
 _GONE = -1
@@ -48,7 +49,7 @@ def save(groups: Collection[GroupRow]) -> Operation[None]:
     # An upsert finds its rows by the primary key whatever the statistics, but a `DELETE` may not.
     marked = [group._replace(wake_at=_GONE) if group.is_forgettable else group for group in groups]
     if marked:
-        yield Change(_SAVE, groups=Rows.of(marked))
+        yield Change(_SAVE, fresh=Rows.of(marked))
     if any(group.is_forgettable for group in groups):
         yield Change(f"DELETE FROM asyncjobs_groups WHERE wake_at = {_GONE}")
 
@@ -56,7 +57,7 @@ def save(groups: Collection[GroupRow]) -> Operation[None]:
 def add(groups: Collection[GroupRow]) -> Operation[None]:
     """Store groups that `try_lock` did not find. If one was paused meanwhile, this starts again."""
     if kept := sorted(group for group in groups if not group.is_forgettable):
-        yield Change(_ADD, groups=Rows.of(kept))
+        yield Change(_ADD, fresh=Rows.of(kept))
 
 
 def snooze(tx: Transaction, until: Mapping[Line, int]) -> Operation[None]:
@@ -152,9 +153,7 @@ def stored(
 
 
 def _lock_or_add(tx: Transaction, wanted: Collection[Line]) -> Operation[dict[Line, GroupRow]]:
-    # An update that changes nothing still locks the row, which then cannot be deleted meanwhile.
-    sql = f"{_ADD_OR} SET task = excluded.task"
-    yield Change(sql, groups=Rows.of([GroupRow(*line) for line in sorted(wanted)]))
+    yield Change(_LOCK_OR_ADD, fresh=Rows.of([GroupRow(*line) for line in sorted(wanted)]))
     return (yield from stored(tx, wanted))
 
 

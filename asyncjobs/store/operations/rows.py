@@ -1,11 +1,12 @@
 """Reading, writing and deleting job rows, with their large arguments and their tallies."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 from ...core.json_text import size, sizes
 from ...core.model import DONE, RUNNING, JobRow
+from .. import inserts
 from ..schema.tables import column_type, columns_of
 from ..sql import CHUNK, Change, Insert, Operation, Query, Rows, Transaction, chunks
 from . import tallies
@@ -101,14 +102,10 @@ def insert(jobs: Sequence[JobRow], *, is_all: bool = False) -> Operation[list[Jo
         large: list[tuple[int, str]] | None = [] if is_all and len(jobs) <= CHUNK else None
         if any_large:
             if large is not None:
-                large = [
-                    each for each in enumerate(given["arguments"]) if size(each[1]) > LONGEST_INLINE
-                ]
-                large = (
-                    large if sum(size(text) for _, text in large) < _TEXT_PER_STATEMENT else None
-                )
+                large = _large_if_they_fit(given["arguments"])
             given["arguments"] = list(map(_inline, given["arguments"]))
-        columns["id"] = yield Insert(_insert_into(tuple(given)), large, Rows(**given))
+        sql = inserts.insert("asyncjobs_jobs", tuple(given))
+        columns["id"] = yield Insert(sql, large, Rows(**given))
         inserted = list(map(as_job, zip(*columns.values(), strict=True)))
         if any_large:
             yield from _store_large_arguments(inserted)
@@ -163,18 +160,18 @@ def delete_records(ids: list[int]) -> Operation[None]:
         yield Change(f"DELETE FROM {table} WHERE job IN :ids", ids=ids)
 
 
-@cache
-def _insert_into(columns: tuple[str, ...]) -> str:
-    names = ", ".join(columns)
-    return f"INSERT INTO asyncjobs_jobs ({names}) SELECT {names} FROM :fresh AS fresh"
-
-
 def _by_column(jobs: Sequence[JobRow]) -> dict[str, Sequence[Any]]:
     return dict(zip(COLUMN_NAMES, zip(*jobs, strict=True), strict=True))
 
 
 def _inline(arguments: str) -> str:
     return arguments if size(arguments) <= LONGEST_INLINE else ""
+
+
+def _large_if_they_fit(arguments: Sequence[str]) -> list[tuple[int, str]] | None:
+    """The large ones with their positions, or `None` if they are too much for one statement."""
+    large = [(at, text) for at, text in enumerate(arguments) if size(text) > LONGEST_INLINE]
+    return large if sum(size(text) for _, text in large) < _TEXT_PER_STATEMENT else None
 
 
 def _store_large_arguments(jobs: Sequence[JobRow]) -> Operation[None]:

@@ -4,15 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...core.schedule import Schedule, ScheduleRow, restarted
+from .. import inserts
 from ..sql import CHUNK, Change, Operation, Query, Rows, Transaction
 
 _COLUMNS = ", ".join(ScheduleRow._fields)
-_INSERT = f"""INSERT INTO asyncjobs_schedules ({_COLUMNS})
-SELECT {_COLUMNS} FROM :given AS given WHERE true ON CONFLICT (task, schedule_key)"""
-# An upsert, since it always goes by the key. A planner may run a join the other way round.
-_SAVE = f"{_INSERT} DO UPDATE SET " + ", ".join(
-    f"{name} = excluded.{name}" for name in ScheduleRow._fields[2:]
-)
+_ADD = inserts.insert_if_new("asyncjobs_schedules", ScheduleRow._fields)
+_SAVE = inserts.upsert("asyncjobs_schedules", ScheduleRow._fields)
 _BY_KEY = "task = :task AND schedule_key = :key"
 
 # In a query of asyncjobs_tasks, the earliest tick of a task's schedules that do not wait.
@@ -36,7 +33,7 @@ def select(where: str, /, **parameters: Any) -> Operation[list[ScheduleRow]]:
 def save(rows: Sequence[ScheduleRow]) -> Operation[None]:
     """Write schedules that this transaction has locked."""
     if rows:
-        yield Change(_SAVE, given=_as_table(rows))
+        yield Change(_SAVE, fresh=Rows.of(rows))
 
 
 def put(
@@ -55,7 +52,7 @@ def put(
         task, key, *schedule.timing, tx.now, schedule.next_tick(tx.now), arguments=arguments
     )
     # Another transaction may delete the row that was in the way before this one has locked it.
-    while not (yield Change(f"{_INSERT} DO NOTHING", given=_as_table([new]))):
+    while not (yield Change(_ADD, fresh=Rows.of([new]))):
         for old in (yield from select(f"{_BY_KEY} FOR UPDATE", task=task, key=key)):
             if old.timing == new.timing:
                 new = old._replace(arguments=arguments)
@@ -117,7 +114,3 @@ def summaries(tx: Transaction) -> Operation[dict[int, Summary]]:
         ) AS totals ON totals.task = id"""
     )
     return {task: Summary(*summary) for task, *summary in found}
-
-
-def _as_table(rows: Sequence[ScheduleRow]) -> Rows:
-    return Rows(**dict(zip(ScheduleRow._fields, zip(*rows, strict=True), strict=True)))

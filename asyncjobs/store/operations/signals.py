@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ...core.model import DONE
 from ...core.steps import MOST_SIGNALS
+from .. import inserts
 from ..sql import Change, Operation, Query, Rows, Transaction
 from . import rows, waking
 
@@ -115,8 +116,4 @@ def put_back(signal: SignalRow) -> Operation[None]:
 
 def _insert(signals: Sequence[SignalRow]) -> Operation[None]:
     if signals:
-        columns = ", ".join(SignalRow._fields)
-        yield Change(
-            f"INSERT INTO asyncjobs_signals ({columns}) SELECT {columns} FROM :fresh AS fresh",
-            fresh=Rows.of(signals),
-        )
+        yield Change(inserts.insert("asyncjobs_signals", SignalRow._fields), fresh=Rows.of(signals))

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from ...core.histogram import Histogram
 from ...core.model import SECOND
+from .. import inserts
 from ..sql import CHUNK, Change, Operation, Query, Rows, Transaction, chunks
 
 MINUTE = 60 * SECOND
@@ -85,9 +86,8 @@ _TIMINGS = f"""SELECT span, start, task, (
     SELECT timings FROM asyncjobs_statistics
     WHERE span = wanted.span AND at = wanted.start AND task = wanted.task
 ) FROM (SELECT {_KEYS} FROM {_IN_EACH_SPAN}) AS wanted"""
-_SET_TIMINGS = """INSERT INTO asyncjobs_statistics (span, at, task, timings)
-SELECT span, at, task, timings FROM :fresh AS fresh WHERE true
-ON CONFLICT (span, at, task) DO UPDATE SET timings = excluded.timings"""
+_TIMED = ("span", "at", "task", "timings")
+_SET_TIMINGS = inserts.upsert("asyncjobs_statistics", _TIMED)
 
 
 def start_of(time: int, span: int = MINUTE) -> int:
@@ -138,7 +138,7 @@ def add_counts(
             for each in {task, ALL_TASKS}:
                 fresh[at, each] = fresh[at, each].plus(counts)
     for chunk in chunks([(*key, *counts) for key, counts in fresh.items()]):
-        table = _table(("at", "task", *Counts._fields), chunk)
+        table = Rows.of(chunk, ("at", "task", *Counts._fields))
         yield Change(_ADD_COUNTS, fresh=table, last_job=last_job)
     return True
 
@@ -157,7 +157,7 @@ def add_timings(tx: Transaction, at: int, by_task: Mapping[int, Sum]) -> Operati
         return _to_json(_merged(fresh[task], json.loads(timings)) if timings else fresh[task])
 
     rows = [(span, start, task, added(task, timings)) for span, start, task, timings in stored]
-    yield Change(_SET_TIMINGS, fresh=_table(("span", "at", "task", "timings"), rows))
+    yield Change(_SET_TIMINGS, fresh=Rows.of(rows, _TIMED))
     return True
 
 
@@ -199,7 +199,7 @@ def counts_since(
     found = yield Query(
         f"""SELECT task, {_SUMS} FROM :pieces AS piece CROSS JOIN asyncjobs_statistics AS stored
         WHERE stored.span = piece.span AND stored.at = piece.at AND task IN :tasks GROUP BY task""",
-        pieces=_table(("span", "at"), list(pieces(start, tx.now))),
+        pieces=Rows.of(list(pieces(start, tx.now)), ("span", "at")),
         tasks=list(tasks),
     )
     return dict.fromkeys(tasks, Counts()) | {task: Counts(*counts) for task, *counts in found}
@@ -230,10 +230,6 @@ def _merged(*timings: Sequence[Sequence[float]]) -> list[list[float]]:
     for each in timings:
         total.add_timings(each)
     return total.packed_timings()
-
-
-def _table(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> Rows:
-    return Rows(**dict(zip(names, zip(*rows, strict=True), strict=True)))
 
 
 def _select(key: str, span: int, times: Iterable[int], tasks: Collection[int] | None) -> Query:

@@ -5,14 +5,12 @@ from typing import NamedTuple
 
 from ...core.model import RUNNING, JobRow
 from ...core.steps import Status, StepRow
+from .. import inserts
 from ..sql import Change, Operation, Query, Rows, Transaction
 
 _COLUMNS = ", ".join(StepRow._fields)
-_ADD = f"""INSERT INTO asyncjobs_steps ({_COLUMNS}) SELECT {_COLUMNS} FROM :steps AS step
-WHERE true ON CONFLICT (job, name) DO """
-_SAVE = (
-    _ADD + "UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in StepRow._fields[2:])
-)
+_ADD = inserts.insert_if_new("asyncjobs_steps", StepRow._fields)
+_SAVE = inserts.upsert("asyncjobs_steps", StepRow._fields)
 _CLAIMS = f"""SELECT id, claim, attempt > 1 OR losses > 0 OR crashes IS NOT NULL,
 unique_key IS NOT NULL AND children IS NULL FROM asyncjobs_jobs
 WHERE id IN :ids AND +state = {RUNNING} AND runner IS NOT NULL"""
@@ -46,7 +44,7 @@ class Claims:
         if steps:
             # PostgreSQL refuses to change a row twice in one statement.
             latest = {step[:2]: step for step in steps}
-            yield Change(_SAVE, steps=Rows.of(list(latest.values())))
+            yield Change(_SAVE, fresh=Rows.of(list(latest.values())))
         if self._mergeable and (begun := self._mergeable & {step.job for step in steps}):
             # Or a sweep by the previous release, which knows no steps, would let a twin take over.
             sql = "UPDATE asyncjobs_jobs SET children = coalesce(children, 0) WHERE id IN :ids"
@@ -79,8 +77,8 @@ def record_once(
     if not Claims((yield Query(_CLAIMS, ids=[job.id]))).holds(job.id, job.claim):
         return None
     if earlier:
-        yield Change(_ADD + "NOTHING", steps=Rows.of(earlier))
-    return bool((yield Change(_ADD + "NOTHING", steps=Rows.of([step]))))
+        yield Change(_ADD, fresh=Rows.of(earlier))
+    return bool((yield Change(_ADD, fresh=Rows.of([step]))))
 
 
 def forget(tx: Transaction, job: JobRow, steps: Sequence[StepRow]) -> Operation[None]:

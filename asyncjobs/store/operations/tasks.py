@@ -9,17 +9,13 @@ from ...core.model import DEFAULT_TIMEOUT, QUEUED, RUNNING, SECOND
 from ...core.reenable import Actions
 from ...core.schedule import Schedule, restarted
 from ...core.task_row import FORGOTTEN, TaskRow, stored_names
+from .. import inserts
 from ..schema.tables import BEHIND_GROUP, BEHIND_KEY, DELAYED_BY_PRIORITY
 from ..sql import Change, Operation, Query, Rows, Transaction
 from . import limits, schedules
 
 _COLUMNS = ", ".join(TaskRow._fields)
-_CHANGEABLE = [name for name in TaskRow._fields if name != "id"]
-_SAVE = f"""
-INSERT INTO asyncjobs_tasks ({_COLUMNS}) SELECT {_COLUMNS} FROM :tasks AS task WHERE true
-ON CONFLICT (id) DO UPDATE
-SET {", ".join(f"{name} = excluded.{name}" for name in _CHANGEABLE)}
-"""
+_SAVE = inserts.upsert("asyncjobs_tasks", TaskRow._fields)
 # Each condition is that of an index that begins with the task.
 _LIVE = (f"state = {QUEUED}", DELAYED_BY_PRIORITY, f"state = {RUNNING}", BEHIND_KEY, BEHIND_GROUP)
 _HAS_JOBS = " OR ".join(
@@ -86,7 +82,7 @@ def has_jobs(task: int) -> Operation[bool]:
 def save(tasks: Sequence[TaskRow]) -> Operation[None]:
     """Write tasks that this transaction loaded under the queue's lock."""
     if tasks:
-        yield Change(_SAVE, tasks=Rows.of(tasks))
+        yield Change(_SAVE, fresh=Rows.of(tasks))
 
 
 def as_registered(

@@ -54,6 +54,14 @@ class Table(NamedTuple):
     # Whether SQLite should keep its rows in the index of that key.
     is_clustered: bool = False
 
+    @property
+    def key(self) -> tuple[str, ...]:
+        """The columns of its primary key, however that is declared. It may have none."""
+        if self.primary_key:
+            return tuple(self.primary_key.split(", "))
+        endings = ("PRIMARY KEY", "{key}", "{job_id}")
+        return tuple(name for name, declared in self.columns.items() if declared.endswith(endings))
+
 
 class Index(NamedTuple):
     """An index. With `where`, it holds only the rows that meet that condition."""
