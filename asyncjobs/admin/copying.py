@@ -60,7 +60,7 @@ class _Summary(NamedTuple):
 
 
 async def copy(source: Database, target: Database, progress: Progress) -> Copied:
-    """Raises `InvalidValue` before it has changed anything, or `StoreError`."""
+    """Raises `InvalidValue` if the source or the target does not suit, or `StoreError`."""
     async with AsyncExitStack() as stack:
 
         async def opened(database: Database, *, create: bool = False) -> Store:

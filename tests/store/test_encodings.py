@@ -184,3 +184,45 @@ async def test_a_queue_is_copied_to_a_database_that_escapes_its_values(database,
     await copy(sqlite_file, database, lambda *progress: None)
     async with asyncjobs.JobQueue(database) as target:
         assert [await job.result(0) for job in await target.list()] == TEXTS
+
+
+@in_encodings("LATIN1")
+async def test_a_workflow_in_a_group_goes_on_in_a_copy_that_escapes_it(database, sqlite_file):
+    def app(database):
+        jobs = asyncjobs.JobQueue(database, metadata=lambda: {PLAIN: PLAIN})
+
+        @jobs.task(name="größe", group_by="text", in_order_by="text")
+        async def flow(text):
+            job = asyncjobs.current_job()
+            job.set_progress(0.5, text)
+            stepped = await job.step(text, echo, text)
+            await job.wait_for("go", timeout=None)
+            return [stepped, (await job.wait_for(text, timeout=None)).value]
+
+        return jobs, flow
+
+    source, flow = app(sqlite_file)
+    async with source:
+        stored = [await flow.using(idempotency_key=f"{PLAIN}{n}").enqueue(PLAIN) for n in (1, 2)]
+        for job in stored:
+            await job.signal(PLAIN, TEXT)
+        await source.run()
+    await copy(sqlite_file, database, lambda *progress: None)
+    async with app(database)[0] as target:
+        found = await target.list(search="привет")
+        for job in found:
+            await job.signal("go")
+        await target.run()
+        assert [await job.result(0) for job in found] == [[PLAIN, TEXT]] * 2
+
+
+@in_encodings("LATIN1")
+async def test_a_task_name_that_the_database_cannot_hold_is_explained(database, sqlite_file):
+    async def enqueue(database):
+        async with asyncjobs.JobQueue(database) as jobs:
+            await jobs.task(name="東京")(echo).enqueue("")
+
+    await enqueue(sqlite_file)
+    for call in (enqueue(database), copy(sqlite_file, database, lambda *progress: None)):
+        with pytest.raises(asyncjobs.InvalidValue, match=r"cannot hold a task's name.*UTF8"):
+            await call

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import asyncpg
 
-from ...core.errors import StoreError
+from ...core.errors import InvalidValue, StoreError
 
 _UNREACHABLE = "cannot be reached"
 # By SQLSTATE, or by its class.
@@ -62,6 +62,11 @@ def explained(name: str) -> Iterator[None]:
     """Raise a failure of the database as a `StoreError` that names the cause."""
     try:
         yield
+    except asyncpg.UntranslatableCharacterError as error:
+        # Values are escaped, so it is a task's name. A `StoreError` would be waited out.
+        raise InvalidValue(
+            f"{name} cannot hold a task's name ({error}): use a database with ENCODING 'UTF8'"
+        ) from error
     except Exception as error:
         why = cause(error)
         if why is None:
