@@ -4,6 +4,7 @@ Alembic 1.18 and later load `plugin` by themselves, through an entry point. Olde
 `include_name`.
 """
 
+import warnings
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, Self
@@ -26,6 +27,8 @@ class _Plugin(ModuleType):
         from alembic.util import DispatchPriority
 
         plugin.add_autogenerate_comparator(_keep_tables, "schema", priority=DispatchPriority.LAST)
+        # Alembic still reads the tables first, and SQLAlchemy cannot read such indexes on SQLite.
+        warnings.filterwarnings("ignore", f"Skipped .* expression-based index {_PREFIX}")
 
 
 def _keep_tables(context: Any, upgrade: Any, schemas: object) -> Any:
