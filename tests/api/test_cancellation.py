@@ -23,7 +23,15 @@ from sqlalchemy.ext.asyncio import AsyncSession
 import asyncjobs
 from tests.api.test_transactions import engine_for
 from tests.support.postgres import connected
-from tests.support.queues import advance, eventually, is_postgres, runners_of, store_of, total
+from tests.support.queues import (
+    advance,
+    eventually,
+    is_postgres,
+    on_sqlite,
+    runners_of,
+    store_of,
+    total,
+)
 
 SEED = os.environ.get("CANCELLATION_SEED", "1")
 MANNERS = ("once", "repeatedly", "by scope")
@@ -225,6 +233,7 @@ CALLS = {
     "JobQueue.list": lambda jobs, done, parent: jobs.list(task="echo"),
     "JobQueue.counts": lambda jobs, done, parent: jobs.counts(),
     "JobQueue.tasks": lambda jobs, done, parent: jobs.tasks(),
+    "JobQueue.stats": lambda jobs, done, parent: jobs.stats("echo"),
     "JobQueue.doctor": lambda jobs, done, parent: jobs.doctor(),
     "JobQueue.disable": lambda jobs, done, parent: jobs.disable("echo"),
     "JobQueue.enable": lambda jobs, done, parent: jobs.enable("echo"),
@@ -263,6 +272,18 @@ async def test_a_cancelled_call_changes_all_or_nothing(jobs, cancellations):
             outcomes.append([job.state for job in found])
         # The last call was not cancelled.
         assert [each for each in outcomes if each not in (as_given, outcomes[-1])] == []
+
+
+@on_sqlite
+async def test_a_cancelled_forgetting_can_be_finished(jobs, cancellations):
+    for cancellation in cancellations():
+        async with asyncjobs.JobQueue(jobs.database) as older:
+            await (await older.task(echo).enqueue()).cancel()
+        await cancellation.of(jobs.forget("echo"))
+        await in_order(jobs)
+        if await jobs.tasks():
+            await jobs.forget("echo")
+        assert (await jobs.tasks(), await in_order(jobs)) == ([], [])
 
 
 async def test_a_cancelled_checkpoint_is_saved_whole_or_not_and_its_job_goes_on(
@@ -322,7 +343,7 @@ async def test_a_cancelled_run_leaves_no_job_running(jobs, cancellations):
 
 
 async def test_every_public_call_is_among_these():
-    elsewhere = "JobQueue.enqueue JobQueue.run Task.enqueue Task.enqueue_many"
+    elsewhere = "JobQueue.enqueue JobQueue.forget JobQueue.run Task.enqueue Task.enqueue_many"
     public = {
         method.__qualname__
         for kind in (asyncjobs.JobQueue, asyncjobs.Task, asyncjobs.RunningJob)

@@ -246,6 +246,8 @@ async def refuse_children(connection):
 
 async def test_a_failed_enqueue_is_undone_and_the_transaction_goes_on(jobs):
     task = jobs.task(echo)
+    # Registering a task reads the table of jobs, which PostgreSQL locks to alter it.
+    await jobs.tasks()
     async with on_the_driver(jobs.database) as connection:
         await refuse_children(connection)
         inside = task.using(connection=connection)
