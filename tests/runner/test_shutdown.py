@@ -2,6 +2,7 @@ import asyncio
 import signal
 import subprocess
 import threading
+from importlib.metadata import version
 
 import pytest
 
@@ -11,6 +12,7 @@ from tests.support.queues import eventually, on_sqlite, reaches, running
 from tests.support.recovery import caught_running, ended, noted, outcomes
 
 CLEAN = [("web", signal.SIGTERM), ("web", signal.SIGINT), ("run", signal.SIGINT)]
+ANYIO = tuple(map(int, version("anyio").split(".")[:2]))
 
 
 @pytest.fixture
@@ -96,11 +98,16 @@ async def test_a_running_thread_is_waited_for_and_never_handed_back(jobs, tasks,
 
 
 @on_sqlite
-async def test_a_second_signal_does_not_wait_for_a_thread_and_loses_nothing(jobs, tasks, spawn):
+async def test_a_second_signal_gives_up_on_a_thread_and_loses_nothing(jobs, tasks, spawn):
     job, process = await caught_running(spawn, jobs, tasks, tasks.thread, "web", grace=100)
     process.terminate()
     await is_winding_down(jobs, tasks)
     process.terminate()
+    if ANYIO < (4, 17):
+        # Its threads hold up the interpreter's exit, so the process stays until this one returns.
+        with pytest.raises(subprocess.TimeoutExpired):
+            await asyncio.to_thread(process.wait, 1)
+        tasks.release("job")
     await ended(process)
     tasks.release("job")
     await jobs.run()
