@@ -109,6 +109,12 @@ class StoreAgainstModel(RuleBasedStateMachine):
 
     @with_claims
     @rule(index=PICKS)
+    def snooze_a_group(self, index):
+        self.pair.report(self.recent_claim(index), "group snoozed", LATER)
+        self.claim(0, 50)
+
+    @with_claims
+    @rule(index=PICKS)
     def take_a_step(self, index):
         self.pair.take_step(self.recent_claim(index))
 
