@@ -15,6 +15,7 @@ _CLAIMS = f"""SELECT id, claim, attempt > 1 OR losses > 0 OR crashes IS NOT NULL
 unique_key IS NOT NULL AND children IS NULL FROM asyncjobs_jobs
 WHERE id IN :ids AND +state = {RUNNING} AND runner IS NOT NULL"""
 _PROGRESS = (Status.DONE, Status.TIMED_OUT)
+_ERRORS = (Status.FAILED, Status.CANCELLED)
 
 
 class Record(NamedTuple):
@@ -61,6 +62,9 @@ class Claims:
 
 def record(tx: Transaction, records: Sequence[Record]) -> Operation[list[bool]]:
     """Write steps. Returns for each whether its claim still held, without which it is dropped."""
+    if any(step.status in _ERRORS for _, step in records):
+        # `record_once` may have written them in an app's transaction that is still open.
+        yield from tx.wait_briefly()
     claims = yield from Claims.lock({step.job for _, step in records})
     held = [claims.holds(step.job, claim) for claim, step in records]
     yield from claims.save([step for (_, step), holds in zip(records, held, strict=True) if holds])

@@ -6,10 +6,14 @@ from contextlib import asynccontextmanager
 import pytest
 
 import asyncjobs
+from asyncjobs.core.steps import Kind, Status, StepRow
 from asyncjobs.store import base
+from asyncjobs.store.operations import steps
 from asyncjobs.store.postgres import hazards
+from asyncjobs.store.sql import nothing
 from tests.support.postgres import ask, connected
 from tests.support.queues import advance, counted, eventually, reaches, running, store_of
+from tests.support.recovery import claim
 
 # Whatever waited for the transaction would fail, since that ends only after the test's checks.
 pytestmark = pytest.mark.parametrize("database", ["postgres"], indirect=True)
@@ -175,3 +179,19 @@ async def test_an_old_transaction_that_holds_jobs_is_a_hazard(jobs, monkeypatch,
             assert f"backend {connection.get_server_pid()} " in problem
             assert "pg_terminate_backend" in fix
         assert await store_of(looking).hazards() == []
+
+
+async def test_a_caught_error_that_went_into_the_transaction_of_once_holds_up_no_other_write(jobs):
+    store = store_of(jobs)
+    await jobs.task(echo).enqueue("")
+    [job] = await claim(jobs)
+    caught = StepRow(job.id, '"caught"', Kind.STEP, Status.FAILED, 0)
+    once = StepRow(job.id, '["credit","once"]', Kind.ONCE, Status.DONE, 0)
+    async with connected(jobs.database) as connection, connection.transaction():
+        assert await store.write_on(
+            connection, lambda tx: steps.record_once(tx, job, once, [caught])
+        )
+        # As when another branch of the job goes on meanwhile.
+        again = store.gather(steps.record, steps.Record(job.claim, caught), 0)
+        await store.write(nothing)
+    assert await again
