@@ -107,10 +107,12 @@ class StoreAgainstModel(RuleBasedStateMachine):
         for row, (ending, delay) in zip(earlier, reports, strict=False):
             self.pair.report(row, ending, delay)
 
-    @with_claims
-    @rule(index=PICKS)
-    def snooze_a_group(self, index):
-        self.pair.report(self.recent_claim(index), "group snoozed", LATER)
+    @rule(customer=CUSTOMERS)
+    def snooze_a_group(self, customer):
+        self.pair.enqueue(Call("grouped", customer=customer))
+        self.claim(0, 50)
+        for row in [row for row in self.pair.claims if row.group_key][-1:]:
+            self.pair.report(row, "group snoozed", LATER)
         self.claim(0, 50)
 
     @with_claims
