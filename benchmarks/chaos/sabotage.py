@@ -1,6 +1,7 @@
 """Faults planted in a member's open store, to show that the audit finds them."""
 
 import asyncio
+import itertools
 import os
 import random
 import time
@@ -11,11 +12,12 @@ from unittest import mock
 from asyncjobs.core import transitions
 from asyncjobs.core.model import JobRow, NewJob, RunnerRow
 from asyncjobs.core.steps import Kind
-from asyncjobs.store.operations import failures, lines, signals, steps
+from asyncjobs.store.operations import failures, outcomes, signals, steps
 from asyncjobs.store.sql import Operation, nothing
 
 # Only at first, or long jobs would never finish and the run would never end.
 _FOR_SECONDS = 2.0
+_STALLS = 10
 
 
 def _take_others_for_dead(store: Any) -> None:
@@ -64,17 +66,19 @@ def _forget_what_workflows_did(store: Any) -> None:
 
 
 def _neglect_groups(store: Any) -> None:
-    created, advance, until = transitions.created, lines.advance, time.monotonic() + _FOR_SECONDS
+    created, advance = transitions.created, outcomes._advance_lines  # noqa: SLF001
+    calls = itertools.count()
 
     def some_in_no_line(*arguments: Any) -> JobRow:
         job = created(*arguments)
         is_left_out = job.group_key and random.random() < 0.5
         return job._replace(group_key=None, unique_key=None) if is_left_out else job
 
+    def stall_at_first(tx: Any, *arguments: Any) -> Operation[None]:
+        return nothing(tx) if next(calls) < _STALLS else advance(tx, *arguments)
+
     mock.patch.object(transitions, "created", some_in_no_line).start()
-    mock.patch.object(
-        lines, "advance", lambda tx, left: advance(tx, left if time.monotonic() > until else [])
-    ).start()
+    mock.patch.object(outcomes, "_advance_lines", stall_at_first).start()
 
 
 SABOTAGE: dict[str, Callable[[Any], None]] = {
