@@ -24,6 +24,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure():
+    # A script's `tests/run &` ignores Ctrl-C, and so would the processes that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Databases are much faster there, and no test cuts the power. Containers have little room.
     roomy = os.access(IN_MEMORY, os.W_OK) and shutil.disk_usage(IN_MEMORY).free > 4 * 2**30
     if roomy and "TMPDIR" not in os.environ:
