@@ -64,6 +64,10 @@ async def workflow(text: str) -> None:
     note("ran", job=job.id, checksum=_checksum(text))
 
 
+# Defined before the queue opens: storing a task would wait for the transaction of `_serve`.
+workflow_task = jobs.task(workflow) if _IS_NEW else None
+
+
 @jobs.task(manual=True)
 async def stored(number: int) -> None: ...
 
@@ -155,7 +159,7 @@ async def _serve(database: str) -> None:
         "in a transaction": in_transaction,
     }
     if _IS_NEW:
-        kinds["workflow"] = partial(_plain, task=jobs.task(workflow))
+        kinds["workflow"] = partial(_plain, task=workflow_task)
     stop = asyncio.Event()
     async with asyncio.TaskGroup() as group:
         runner = group.create_task(jobs.run(wait=True))
