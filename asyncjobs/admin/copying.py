@@ -16,8 +16,16 @@ from ..core.json_text import VALUE_COLUMNS, in_ascii
 from ..store import Database, new_store
 from ..store.base import Store
 from ..store.location import parse
-from ..store.operations import copying, stuck
-from ..store.operations.copying import COPIED, UNFINISHED_COPY, Identity, Page, Row, Table
+from ..store.operations.maintenance import copying
+from ..store.operations.maintenance.copying import (
+    COPIED,
+    UNFINISHED_COPY,
+    Identity,
+    Page,
+    Row,
+    Table,
+)
+from ..store.operations.recovery import stuck
 from ..store.schema.migrations import NoQueue
 from ..store.sql import Operation, Transaction, Work
 from .wording import amount

@@ -9,8 +9,10 @@ from shlex import quote
 from ..core.model import A_FITTING_RUNNER, from_datetime, to_datetime
 from ..core.reenable import Verdict
 from ..store.base import Store
-from ..store.operations import held_back, oldest_lines, writability
-from ..store.operations.held_back import HeldBack
+from ..store.operations.lines import oldest_lines
+from ..store.operations.maintenance import writability
+from ..store.operations.recovery import held_back
+from ..store.operations.recovery.held_back import HeldBack
 from .failing import failing_tasks
 from .finding import Finding as Finding
 from .held_lines import held_lines, waits_for_runners

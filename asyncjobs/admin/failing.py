@@ -8,8 +8,9 @@ from shlex import quote
 from ..core import history
 from ..core.model import DONE, FAILED, SECOND, Ending, JobRow
 from ..store.base import Store
-from ..store.operations import rows, statistics, tallies, uncounted
-from ..store.operations.statistics import DAY, HOUR, MINUTE, Counts, start_of
+from ..store.operations import rows, tallies
+from ..store.operations.reports import statistics, uncounted
+from ..store.operations.reports.statistics import DAY, HOUR, MINUTE, Counts, start_of
 from ..store.sql import Operation, Transaction
 from .finding import Finding
 from .status import Status, TaskInfo

@@ -6,8 +6,10 @@ from ..core.errors import InvalidValue
 from ..core.model import CANCELLED, DONE, FAILED, STATES, JobFilter
 from ..engine.session import Session
 from ..store.base import Store
-from ..store.operations import bulk, forgetting, inspection, stuck
 from ..store.operations.chunker import Chunker
+from ..store.operations.maintenance import bulk, forgetting
+from ..store.operations.recovery import stuck
+from ..store.operations.reports import inspection
 from .wording import amount
 
 

@@ -7,8 +7,9 @@ from shlex import quote
 from ..core import transitions
 from ..core.model import DELAYED, RUNNING, SECOND, JobFilter, JobRow, from_datetime
 from ..store.base import Store
-from ..store.operations import groups, inspection
-from ..store.operations.oldest_lines import GroupLine, KeyLine, Lines
+from ..store.operations.lines import groups
+from ..store.operations.lines.oldest_lines import GroupLine, KeyLine, Lines
+from ..store.operations.reports import inspection
 from .finding import Finding
 from .status import Status
 from .wording import amount, span, task_or_group

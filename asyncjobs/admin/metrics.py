@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from ..core.histogram import Histogram
 from ..store.base import Store
-from ..store.operations import oldest_lines, statistics
-from ..store.operations.statistics import Sum
+from ..store.operations.lines import oldest_lines
+from ..store.operations.reports import statistics
+from ..store.operations.reports.statistics import Sum
 from .status import Status, oldest_waits, status
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

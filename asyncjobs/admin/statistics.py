@@ -10,8 +10,9 @@ from ..core.histogram import Histogram
 from ..core.model import SECOND, micros, to_datetime
 from ..core.options import Duration
 from ..store.base import Store
-from ..store.operations import statistics, tasks, uncounted
-from ..store.operations.statistics import (
+from ..store.operations import tasks
+from ..store.operations.reports import statistics, uncounted
+from ..store.operations.reports.statistics import (
     ALL_TASKS,
     DAY,
     HOUR,

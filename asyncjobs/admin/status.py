@@ -18,9 +18,13 @@ from ..core.model import (
 )
 from ..core.task_row import TaskRow
 from ..store.base import Store
-from ..store.operations import backlog, inspection, oldest_lines, schedules, stuck, tallies, tasks
-from ..store.operations.oldest_lines import GroupLine, KeyLine
-from ..store.operations.stuck import Census
+from ..store.operations import schedules, tallies, tasks
+from ..store.operations.claims import backlog
+from ..store.operations.lines import oldest_lines
+from ..store.operations.lines.oldest_lines import GroupLine, KeyLine
+from ..store.operations.recovery import stuck
+from ..store.operations.recovery.stuck import Census
+from ..store.operations.reports import inspection
 from ..store.sql import Operation, Transaction
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from ..core.model import to_datetime
 from ..store.base import Store
-from ..store.operations import groups
+from ..store.operations.lines import groups
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,9 @@ from ..core.options import Duration
 from ..core.steps import MOST_SIGNALS
 from ..engine.session import Session
 from ..runtime import current
-from ..store.operations import bulk, inspection, searching, signals, steps
+from ..store.operations import signals, steps
+from ..store.operations.maintenance import bulk
+from ..store.operations.reports import inspection, searching
 from ..store.operations.signals import Delivery, SignalRow
 from ..workflow import children
 from ..workflow.journal import stored_name

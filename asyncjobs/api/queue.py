@@ -28,7 +28,9 @@ from ..engine.using import UsingOptions
 from ..runner import rescue
 from ..runner.run import AttemptReport, RunReport, run
 from ..store import Database
-from ..store.operations import bulk, groups, retrying, tasks
+from ..store.operations import tasks
+from ..store.operations.lines import groups
+from ..store.operations.maintenance import bulk, retrying
 from . import criteria, job, schedules, selection, sequences
 from .failure_handlers import Handler, HandlerOptions, define_handler
 from .groups import GroupInfo, by_backlog

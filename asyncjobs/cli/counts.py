@@ -6,7 +6,7 @@ from ..admin.wording import amount
 from ..api.queue import JobQueue
 from ..api.selection import Filters, job_filter
 from ..core.model import STATES
-from ..store.operations import searching
+from ..store.operations.reports import searching
 from . import terminal
 
 Counts = Mapping[str, Mapping[str, int]]

@@ -9,7 +9,8 @@ from ..api.job import Job
 from ..api.steps import Step, in_order, shown
 from ..core.errors import JobNotFound, UsageError
 from ..core.steps import Status, StepRow
-from ..store.operations import steps, viewing
+from ..store.operations import steps
+from ..store.operations.reports import viewing
 from . import filters, terminal
 from .listing import shortened
 from .target import Target, opened

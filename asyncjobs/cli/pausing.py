@@ -4,7 +4,7 @@ from shlex import quote
 
 from ..api.selection import stored_task
 from ..engine.grouping import stored_group
-from ..store.operations import groups
+from ..store.operations.lines import groups
 from . import terminal
 from .target import Target
 

@@ -7,7 +7,7 @@ from time import monotonic
 from ..core.errors import StoreError, UsageError
 from ..core.model import JobRow
 from ..store.base import Store
-from ..store.operations import inspection
+from ..store.operations.reports import inspection
 
 _RETRY_AFTER = 0.5
 # For more waiters than this, a read after every commit would take the jobs' time.

@@ -9,7 +9,7 @@ from ..core.errors import StoreError
 from ..runtime.listeners import Listeners
 from ..store import Database, new_store
 from ..store.location import as_text
-from ..store.operations.copying import UNFINISHED_COPY
+from ..store.operations.maintenance.copying import UNFINISHED_COPY
 from .catalog import Catalog
 from .definition import Definition
 from .enqueuer import Enqueuer

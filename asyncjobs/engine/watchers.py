@@ -10,7 +10,7 @@ from ..core.errors import StoreError, UsageError
 from ..core.model import JobFilter, JobRow
 from ..runtime.current import in_job
 from ..store.base import Store
-from ..store.operations import inspection
+from ..store.operations.reports import inspection
 from ..store.sql import Operation, Transaction, chunks
 
 # In seconds. A delayed job becomes queued with no commit, so it also looks without one.

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from ..core.model import SECOND, micros
 from ..engine.catalog import Catalog
 from ..engine.definition import Definition
-from ..store.operations.choice import THREADS, Demand
-from ..store.operations.claiming import Claim
-from ..store.operations.limits import TaskLimits
+from ..store.operations.claims.choice import THREADS, Demand
+from ..store.operations.claims.claiming import Claim
+from ..store.operations.claims.limits import TaskLimits
 from .attempt import Attempt
 from .credit import Credit
 from .executor import Executor

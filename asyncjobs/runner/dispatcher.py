@@ -11,9 +11,10 @@ from functools import partial
 from time import monotonic, thread_time
 
 from ..core.model import JobRow, Outcome
-from ..store.operations import claiming, outcomes
-from ..store.operations.choice import Demand
-from ..store.operations.claiming import Claim
+from ..store.operations import outcomes
+from ..store.operations.claims import claiming
+from ..store.operations.claims.choice import Demand
+from ..store.operations.claims.claiming import Claim
 from ..store.sql import Operation, Transaction, Work
 from .attempt import Attempt
 from .credit import Credit

@@ -13,7 +13,8 @@ from ..core.reenable import Actions, Logging, Verdict
 from ..core.task_row import TaskRow
 from ..runtime.log import about, logger
 from ..store.base import Store
-from ..store.operations import held_back, runners, stuck, tasks
+from ..store.operations import tasks
+from ..store.operations.recovery import held_back, runners, stuck
 
 
 @dataclass(frozen=True)

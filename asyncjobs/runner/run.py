@@ -11,7 +11,8 @@ from ..core.model import SECOND, Ending
 from ..engine.session import Session
 from ..engine.settings import Settings
 from ..runtime.current import JobFactory
-from ..store.operations import children, held_back
+from ..store.operations import children
+from ..store.operations.recovery import held_back
 from .attempt import Attempt
 from .credit import FixedCredit
 from .demands import Policy

@@ -16,7 +16,7 @@ from ..engine.session import Session
 from ..engine.settings import Settings
 from ..runtime.current import JobFactory
 from ..runtime.shielded import ShieldedTask
-from ..store.operations import runners
+from ..store.operations.recovery import runners
 from . import shutdown
 from .attempt import Attempt
 from .credit import Credit

@@ -11,7 +11,7 @@ from ..core.steps import MOST_LEVELS, Kind, StepRow
 from ..engine.calls import check_size, new_job
 from ..engine.session import Session
 from ..engine.using import Call
-from ..store.operations import inspection
+from ..store.operations.reports import inspection
 from ..store.operations.waits import Settled
 from ..store.sql import chunks
 from .workflow import Workflow

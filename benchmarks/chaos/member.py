@@ -14,7 +14,7 @@ from typing import Any
 from aiohttp import web
 
 import asyncjobs
-from asyncjobs.store.operations import lines
+from asyncjobs.store.operations.lines import lines
 
 from ..processes import Child
 from ..work import in_background

@@ -10,8 +10,8 @@ from unittest.mock import AsyncMock, patch
 import asyncjobs
 from asyncjobs.core.model import to_datetime
 from asyncjobs.runner.upkeep.recorder import Recorder
-from asyncjobs.store.operations import statistics
-from asyncjobs.store.operations.statistics import DAY, HOUR, MINUTE, Sum, start_of
+from asyncjobs.store.operations.reports import statistics
+from asyncjobs.store.operations.reports.statistics import DAY, HOUR, MINUTE, Sum, start_of
 from asyncjobs.store.sql import Change, Operation, Rows, Transaction
 
 from ..harness import Sample

@@ -16,7 +16,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 import asyncjobs
-from asyncjobs.store.operations import writability
+from asyncjobs.store.operations.maintenance import writability
 from tests.support import cli, cli_site
 from tests.support.cli import finished
 from tests.support.queues import advance, counted, eventually, on_sqlite, running

@@ -16,7 +16,7 @@ import pytest
 import asyncjobs
 from asyncjobs.core.histogram import Histogram
 from asyncjobs.runner.upkeep.recorder import Recorder
-from asyncjobs.store.operations import statistics, uncounted
+from asyncjobs.store.operations.reports import statistics, uncounted
 from asyncjobs.store.sql import Query
 from tests.support import cli
 from tests.support.queues import (

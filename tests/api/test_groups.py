@@ -6,7 +6,7 @@ from uuid import UUID
 import pytest
 
 import asyncjobs
-from asyncjobs.store.operations import stalled
+from asyncjobs.store.operations.lines import stalled
 from asyncjobs.store.sql import Change
 from tests.support.queues import advance, counted, eventually, on_sqlite, running, store_of
 from tests.support.recovery import claim

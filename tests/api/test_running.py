@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 import asyncjobs
-from asyncjobs.store.operations import bulk
+from asyncjobs.store.operations.maintenance import bulk
 from tests.support.queues import advance, counted, eventually, reaches, running, total
 
 

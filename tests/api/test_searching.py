@@ -15,7 +15,8 @@ from asyncjobs import InvalidType, InvalidValue
 from asyncjobs.api import criteria
 from asyncjobs.core.content import folded
 from asyncjobs.core.model import from_datetime
-from asyncjobs.store.operations import bulk, searching
+from asyncjobs.store.operations.maintenance import bulk
+from asyncjobs.store.operations.reports import searching
 
 PADDING = "." * 2000
 

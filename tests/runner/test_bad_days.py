@@ -13,7 +13,8 @@ import pytest
 import asyncjobs
 from asyncjobs.runner.upkeep.chore import Chore
 from asyncjobs.runner.upkeep.scheduler import Scheduler
-from asyncjobs.store.operations import bulk, stuck
+from asyncjobs.store.operations.maintenance import bulk
+from asyncjobs.store.operations.recovery import stuck
 from tests.support.hosts import listening_socket, runner_is_idle, site, url_of
 from tests.support.queues import advance, counted, eventually, reaches, running, store_of
 from tests.support.recovery import claim, ended, outcomes

@@ -1,6 +1,6 @@
 """A job that returns to the queue while another with its key waits."""
 
-from asyncjobs.store.operations import runners
+from asyncjobs.store.operations.recovery import runners
 from tests.support.queues import store_of
 from tests.support.recovery import claim
 

@@ -2,9 +2,9 @@
 
 import json
 
-from asyncjobs.store.operations import claiming
-from asyncjobs.store.operations.choice import Demand
-from asyncjobs.store.operations.limits import TaskLimits
+from asyncjobs.store.operations.claims import claiming
+from asyncjobs.store.operations.claims.choice import Demand
+from asyncjobs.store.operations.claims.limits import TaskLimits
 from tests.support import victim
 from tests.support.postgres import ask
 from tests.support.queues import eventually, is_postgres

@@ -10,7 +10,8 @@ from asyncjobs.core.model import STATES, Ending, Outcome, micros
 from asyncjobs.core.steps import StepRow
 from asyncjobs.core.waits import Waits
 from asyncjobs.engine.calls import new_job
-from asyncjobs.store.operations import children, expiry, outcomes, runners, steps, waits
+from asyncjobs.store.operations import children, expiry, outcomes, steps, waits
+from asyncjobs.store.operations.recovery import runners
 from tests.support.queues import advance, store_of
 from tests.support.recovery import whole_claim
 from tests.support.store_model import OPTIONS, Job, Model, Step

@@ -11,7 +11,7 @@ from time import monotonic
 from ...core import blame
 from ...core.model import RunnerReport
 from ...store.base import Store
-from ...store.operations import runners
+from ...store.operations.recovery import runners
 from ..attempt import Attempt
 from ..slots import Slots
 

@@ -9,8 +9,8 @@ from itertools import islice
 from ...core.errors import StoreError
 from ...core.model import SECOND, Ending
 from ...store.base import Store
-from ...store.operations import statistics, uncounted
-from ...store.operations.statistics import MINUTE, Increase, Sum, start_of
+from ...store.operations.reports import statistics, uncounted
+from ...store.operations.reports.statistics import MINUTE, Increase, Sum, start_of
 from ...store.retrying import CommitUnknown
 from ...store.sql import Operation, chunks
 from ..attempt import Attempt

@@ -6,8 +6,10 @@ from collections.abc import Awaitable, Callable
 from ...core.model import micros
 from ...engine.catalog import Catalog
 from ...store.base import Store
-from ...store.operations import bulk, children, expiry, groups, nonces
-from ...store.operations.stalled import StalledLines
+from ...store.operations import children, expiry, nonces
+from ...store.operations.lines import groups
+from ...store.operations.lines.stalled import StalledLines
+from ...store.operations.maintenance import bulk
 from .. import rescue
 from ..demands import Policy
 from ..lifecycle import Lifecycle

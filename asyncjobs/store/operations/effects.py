@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from ...core import transitions
 from ...core.model import DELAYED, DONE, FAILED, JobRow
 from ..sql import Operation, Transaction
-from . import failures, lines, rows, waking
+from . import failures, rows, waking
+from .lines import lines
 from .rows import Move
 
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from ...core import transitions
 from ...core.model import JobRow, NewJob
 from ..sql import Operation, Rows, Transaction, chunks
-from . import lines, rows, twins
+from . import rows, twins
+from .lines import lines
 
 
 def enqueue(

@@ -7,8 +7,10 @@ from ...core import blame, transitions
 from ...core.model import DONE, ITS_CANCELLATION, ITS_KEY, NOTHING, RUNNING, Ending, JobRow, Outcome
 from ...core.reenable import Verdict
 from ..sql import Change, Operation, Query, Rows, Transaction
-from . import changes, erasing, groups, lines, rows, runners, tallies, waking
-from .limits import TaskLimits
+from . import changes, erasing, rows, tallies, waking
+from .claims.limits import TaskLimits
+from .lines import groups, lines
+from .recovery import runners
 from .rows import WITHOUT_TEXTS
 
 _HOLDS_CLAIM = "job.id = held.id AND job.claim = held.claim AND job.runner = :runner"

@@ -12,7 +12,8 @@ from ...core.task_row import FORGOTTEN, TaskRow, stored_names
 from .. import inserts
 from ..schema.tables import BEHIND_GROUP, BEHIND_KEY, DELAYED_BY_PRIORITY
 from ..sql import Change, Operation, Query, Rows, Transaction
-from . import limits, schedules
+from . import schedules
+from .claims import limits
 
 _COLUMNS = ", ".join(TaskRow._fields)
 _SAVE = inserts.upsert("asyncjobs_tasks", TaskRow._fields)

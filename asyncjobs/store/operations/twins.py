@@ -6,7 +6,8 @@ from ...core import transitions
 from ...core.model import RUNNING, JobRow, NewJob
 from ..schema.tables import WAITING_TWIN
 from ..sql import Operation, Rows, Transaction, chunks
-from . import effects, lines, rows, steps
+from . import effects, rows, steps
+from .lines import lines
 from .rows import Move
 
 Key = tuple[int, str | None]

@@ -239,7 +239,7 @@ TABLES = {
         },
         primary_key="task, group_key",
     ),
-    # What happened to a task in the `span` that began `at`: see `operations/statistics.py`.
+    # What happened to a task in the `span` that began `at`: see `operations/reports/statistics.py`.
     "asyncjobs_statistics": Table(
         {
             "span": "BIGINT NOT NULL",

@@ -6,8 +6,8 @@ from ...core import history, options
 from ...core.errors import InvalidValue
 from ...core.model import DONE, STATES, JobRow, from_datetime
 from ...engine.session import Session
-from ...store.operations import viewing
-from ...store.operations.viewing import Moment
+from ...store.operations.reports import viewing
+from ...store.operations.reports.viewing import Moment
 from .parameters import Parameters
 
 

@@ -9,7 +9,7 @@ from ...api.selection import USUALLY_CANCELLED, usually_retried
 from ...core.errors import InvalidValue
 from ...core.model import DONE, ITS_CANCELLATION, RUNNING, STATES, JobFilter, JobRow
 from ...engine.session import Session
-from ...store.operations import inspection, searching, viewing
+from ...store.operations.reports import inspection, searching, viewing
 from ..messages import Reply
 from . import as_of, filters
 from .parameters import Parameters

@@ -3,7 +3,7 @@
 from ...api import groups, selection
 from ...api.queue import JobQueue
 from ...engine.grouping import stored_group
-from ...store.operations.groups import backlogs
+from ...store.operations.lines.groups import backlogs
 from ..messages import Reply
 from . import paging
 from .parameters import Parameters

@@ -9,7 +9,8 @@ from ...core.model import JobRow
 from ...core.reenable import Verdict
 from ...engine.session import Session
 from ...runner.upkeep.upkeep import SWEEP_EVERY
-from ...store.operations import stuck, writability
+from ...store.operations.maintenance import writability
+from ...store.operations.recovery import stuck
 from ..messages import Reply, text_reply
 from .parameters import Parameters
 from .shared import SharedRead

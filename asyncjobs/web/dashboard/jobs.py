@@ -9,7 +9,8 @@ from ...core import options, transitions
 from ...core.errors import JobNotFound
 from ...core.model import ITS_CANCELLATION, RUNNING, STATES, JobFilter
 from ...engine.session import Session
-from ...store.operations import stuck, viewing
+from ...store.operations.recovery import stuck
+from ...store.operations.reports import viewing
 from ..messages import Reply
 from . import as_of, filters, paging, texts
 from .parameters import Parameters, whole_number

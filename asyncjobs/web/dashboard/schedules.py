@@ -9,7 +9,7 @@ from ...core.errors import InvalidValue
 from ...core.model import SECOND, to_datetime
 from ...core.schedule import ScheduleRow
 from ...engine.catalog import Catalog
-from ...store.operations import viewing
+from ...store.operations.reports import viewing
 from ..messages import Reply
 from . import paging, texts
 from .parameters import Parameters, whole_number

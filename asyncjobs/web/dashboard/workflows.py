@@ -6,7 +6,7 @@ from ...api.queue import JobQueue
 from ...core.errors import InvalidValue
 from ...core.model import optional_datetime, to_datetime
 from ...core.steps import Kind, Status, StepRow
-from ...store.operations import viewing
+from ...store.operations.reports import viewing
 from ...workflow import step_errors
 from ..messages import Reply
 from . import as_of, jobs, paging, texts

@@ -8,8 +8,9 @@ import pytest
 
 import asyncjobs
 from asyncjobs.core.model import SECOND, Ending, Outcome
-from asyncjobs.store.operations import claiming, outcomes, rows
-from asyncjobs.store.operations.limits import TaskLimits
+from asyncjobs.store.operations import outcomes, rows
+from asyncjobs.store.operations.claims import claiming
+from asyncjobs.store.operations.claims.limits import TaskLimits
 from asyncjobs.store.postgres import link, vacuum
 from asyncjobs.store.sql import Query
 from tests.support.postgres import ask, connected

@@ -6,7 +6,8 @@ import pytest
 
 import asyncjobs
 from asyncjobs.core.model import DONE
-from asyncjobs.store.operations import forgetting, rows, tallies
+from asyncjobs.store.operations import rows, tallies
+from asyncjobs.store.operations.maintenance import forgetting
 from asyncjobs.store.postgres import link, transactions
 from asyncjobs.store.sql import Deferred
 from tests.support.postgres import Proxy, ask, connected

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from asyncjobs.store.operations import groups
+from asyncjobs.store.operations.lines import groups
 from asyncjobs.store.postgres.dialect import queue_lock
 from tests.support.postgres import ask, connected
 from tests.support.queues import counted, eventually, running, store_of

@@ -131,7 +131,7 @@ async def test_a_task_is_disabled_and_run_with_arguments(page, queue):
 async def test_a_removed_task_is_forgotten_and_a_locked_store_is_named(
     page, queue, sqlite_file, monkeypatch
 ):
-    monkeypatch.setattr("asyncjobs.store.operations.writability.LONGEST_WAIT", 0.2)
+    monkeypatch.setattr("asyncjobs.store.operations.maintenance.writability.LONGEST_WAIT", 0.2)
     monkeypatch.setattr("asyncjobs.store.sqlite.connection.PATIENCE", 0.2)
     earlier_release = asyncjobs.JobQueue(sqlite_file)
     earlier_release.task(mail, name="old", every=3600)

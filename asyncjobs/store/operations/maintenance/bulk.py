@@ -5,14 +5,17 @@ from dataclasses import replace
 from time import monotonic
 from typing import Any
 
-from ...core import transitions
-from ...core.model import DONE, RUNNING, SECOND, JobFilter
-from ..base import Store
-from ..schema.tables import CANCELS_CHILDREN, EXPIRING
-from ..sql import CHUNK, Operation, Query, Transaction, chunks
-from . import changes, children, inspection, lines, rows, searching, stuck, tallies, waking
-from .chunker import Chunker
-from .rows import Deleted
+from ....core import transitions
+from ....core.model import DONE, RUNNING, SECOND, JobFilter
+from ...base import Store
+from ...schema.tables import CANCELS_CHILDREN, EXPIRING
+from ...sql import CHUNK, Operation, Query, Transaction, chunks
+from .. import changes, children, rows, tallies, waking
+from ..chunker import Chunker
+from ..lines import lines
+from ..recovery import stuck
+from ..reports import inspection, searching
+from ..rows import Deleted
 
 # The mark on a parent is the only record that its children are still to be cancelled.
 _DELETABLE = f"NOT {CANCELS_CHILDREN}"

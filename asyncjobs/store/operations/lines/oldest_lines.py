@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ...core.groups import GroupRow
-from ..schema.tables import BEHIND_GROUP, BEHIND_KEY
-from ..sql import Operation, Query, Transaction
+from ....core.groups import GroupRow
+from ...schema.tables import BEHIND_GROUP, BEHIND_KEY
+from ...sql import Operation, Query, Transaction
 from . import groups, keys, stalled
 from .lines import QUEUED_IN_GROUP, RUNNING_IN_GROUP, none
 

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from ...core import transitions
-from ...core.model import DONE, IN_ORDER, ITS_TURN_IN_KEY, QUEUED, JobRow
-from ..schema.tables import HOLDS_KEY, ID_IN_KEY, UNBLOCKED_IN_KEY
-from ..sql import CHUNK, Operation, Query, Transaction
-from . import lines, rows
+from ....core import transitions
+from ....core.model import DONE, IN_ORDER, ITS_TURN_IN_KEY, QUEUED, JobRow
+from ...schema.tables import HOLDS_KEY, ID_IN_KEY, UNBLOCKED_IN_KEY
+from ...sql import CHUNK, Operation, Query, Transaction
+from .. import rows
+from . import lines
 from .lines import FIRST_IN_KEY, OF_KEY, Line
 
 # The id of the job that every other job of `line` must wait for, if there is one. A job that

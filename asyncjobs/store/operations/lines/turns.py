@@ -10,11 +10,12 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from itertools import chain, zip_longest
 
-from ...core.groups import GroupRow
-from ...core.model import ITS_KEY, ITS_TURN_IN_GROUP, JobRow
-from ..sql import CHUNK, Operation, Query, Transaction
-from . import groups, lines, rows
-from .limits import TaskLimits
+from ....core.groups import GroupRow
+from ....core.model import ITS_KEY, ITS_TURN_IN_GROUP, JobRow
+from ...sql import CHUNK, Operation, Query, Transaction
+from .. import rows
+from ..claims.limits import TaskLimits
+from . import groups, lines
 from .lines import NEXT_IN_GROUP, QUEUED_IN_GROUP, RUNNING_IN_GROUP, Line
 
 _OTHER_HEADS = f"{QUEUED_IN_GROUP} AND id <> line.head LIMIT :limit FOR UPDATE SKIP LOCKED"

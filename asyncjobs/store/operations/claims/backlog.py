@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ...core.model import (
+from ....core.model import (
     DELAYED,
     ITS_CHILDREN,
     ITS_CHILDREN_OR_TIME,
@@ -12,10 +12,11 @@ from ...core.model import (
     QUEUED,
     SECOND,
 )
-from ..schema.tables import CANCELS_CHILDREN, DELAYED_BY_PRIORITY
-from ..sql import CHUNK, Change, Operation, Query, Transaction
-from . import children, groups
-from .chunking import first_chunk
+from ...schema.tables import CANCELS_CHILDREN, DELAYED_BY_PRIORITY
+from ...sql import CHUNK, Change, Operation, Query, Transaction
+from .. import children
+from ..chunking import first_chunk
+from ..lines import groups
 
 _NEXT_TASK = f"(SELECT task FROM asyncjobs_jobs WHERE state = {QUEUED} {{}} ORDER BY task LIMIT 1)"
 

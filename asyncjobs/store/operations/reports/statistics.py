@@ -12,10 +12,10 @@ from functools import cache
 from operator import add
 from typing import Any, NamedTuple
 
-from ...core.histogram import Histogram
-from ...core.model import SECOND
-from .. import inserts
-from ..sql import CHUNK, Change, Operation, Query, Rows, Transaction, chunks
+from ....core.histogram import Histogram
+from ....core.model import SECOND
+from ... import inserts
+from ...sql import CHUNK, Change, Operation, Query, Rows, Transaction, chunks
 
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE

@@ -3,11 +3,11 @@
 import json
 from typing import NamedTuple
 
-from ...core.model import DELAYED, LARGEST_ID, QUEUED, STATES
-from ...core.schedule import ScheduleRow
-from ...core.steps import Kind, Status, StepRow
-from ..sql import Operation, Query, Transaction
-from . import schedules
+from ....core.model import DELAYED, LARGEST_ID, QUEUED, STATES
+from ....core.schedule import ScheduleRow
+from ....core.steps import Kind, Status, StepRow
+from ...sql import Operation, Query, Transaction
+from .. import schedules
 
 _MOST_SIGNAL_NAMES = 20
 

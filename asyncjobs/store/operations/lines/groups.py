@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from ...core.groups import GroupRow
-from ...core.model import DELAYED, QUEUED, RUNNING
-from .. import inserts
-from ..base import Store
-from ..schema.tables import BEHIND_GROUP, BEHIND_KEY_IN_GROUP, UNBLOCKED_IN_GROUP
-from ..sql import CHUNK, Change, Operation, Query, Rows, Transaction, chunks
+from ....core.groups import GroupRow
+from ....core.model import DELAYED, QUEUED, RUNNING
+from ... import inserts
+from ...base import Store
+from ...schema.tables import BEHIND_GROUP, BEHIND_KEY_IN_GROUP, UNBLOCKED_IN_GROUP
+from ...sql import CHUNK, Change, Operation, Query, Rows, Transaction, chunks
 from . import lines
 from .lines import Line
 

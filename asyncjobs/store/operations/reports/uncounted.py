@@ -11,11 +11,12 @@ from operator import sub
 from random import Random
 from typing import NamedTuple
 
-from ...core.model import CANCELLED, DELAYED, DONE, FAILED, QUEUED, RUNNING
-from ..sql import Operation, Query, Transaction
-from . import inspection, statistics, tallies
+from ....core.model import CANCELLED, DELAYED, DONE, FAILED, QUEUED, RUNNING
+from ...sql import Operation, Query, Transaction
+from .. import tallies
+from ..tallies import ERRORS, PURGED, Tally
+from . import inspection, statistics
 from .statistics import ALL_TASKS, MINUTE, Counts, Increase, start_of
-from .tallies import ERRORS, PURGED, Tally
 
 # At most so many jobs are looked at to tell in which minutes they were enqueued.
 _SAMPLE = 2000

@@ -8,9 +8,9 @@ import random
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from ..base import Store
-from ..schema.tables import BEHIND_GROUP, BEHIND_KEY, HOLDS_KEY
-from ..sql import Operation, Query, Transaction
+from ...base import Store
+from ...schema.tables import BEHIND_GROUP, BEHIND_KEY, HOLDS_KEY
+from ...sql import Operation, Query, Transaction
 from . import lines
 from .lines import FIRST_IN_KEY, NEXT_IN_KEY, OF_KEY, QUEUED_IN_GROUP, RUNNING_IN_GROUP, Line, none
 

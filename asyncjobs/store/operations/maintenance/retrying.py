@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ...core import transitions
-from ...core.model import (
+from ....core import transitions
+from ....core.model import (
     CANCELLED,
     DONE,
     FAILED,
@@ -13,11 +13,13 @@ from ...core.model import (
     JobFilter,
     JobRow,
 )
-from ...core.waits import Waits
-from ..base import Store
-from ..sql import Change, Operation, Query, Transaction, chunks
-from . import bulk, changes, children, rows, searching, steps
-from .chunker import Chunker
+from ....core.waits import Waits
+from ...base import Store
+from ...sql import Change, Operation, Query, Transaction, chunks
+from .. import changes, children, rows, steps
+from ..chunker import Chunker
+from ..reports import searching
+from . import bulk
 
 _ENDED = JobFilter(states=(FAILED, CANCELLED, DONE))
 

@@ -3,9 +3,9 @@
 import asyncio
 import secrets
 
-from ...core.errors import StoreError, for_operators
-from ..base import Store
-from ..sql import Change, Operation, Transaction
+from ....core.errors import StoreError, for_operators
+from ...base import Store
+from ...sql import Change, Operation, Transaction
 
 # A write that takes longer than this, in seconds, is taken for one that will fail.
 LONGEST_WAIT = 2.0

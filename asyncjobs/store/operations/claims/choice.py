@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ...core import json_text
-from ...core.model import JobRow
-from .chunking import RUNNER_BYTES
+from ....core import json_text
+from ....core.model import JobRow
+from ..chunking import RUNNER_BYTES
 from .limits import TaskLimits
 
 # A claim holds the write lock while it reads arguments and rewrites checkpoints, so it takes only

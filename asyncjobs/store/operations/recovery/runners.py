@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from ...core.model import RUNNING, RunnerRow
-from ..schema.tables import columns_of
-from ..sql import Change, Operation, Query, Transaction
+from ....core.model import RUNNING, RunnerRow
+from ...schema.tables import columns_of
+from ...sql import Change, Operation, Query, Transaction
 
 _COLUMNS = ", ".join(columns_of(RunnerRow._fields))
 

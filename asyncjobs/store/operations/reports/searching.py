@@ -9,12 +9,13 @@ from dataclasses import replace
 from time import monotonic
 from typing import NamedTuple
 
-from ...core.content import Matcher, Texts
-from ...core.model import DELAYED, QUEUED, STATES, Content, JobFilter, JobRow
-from ..base import Store
-from ..sql import CHUNK, Operation, Query, Transaction, chunks
-from . import inspection, rows, tasks, viewing
-from .clues import Clues
+from ....core.content import Matcher, Texts
+from ....core.model import DELAYED, QUEUED, STATES, Content, JobFilter, JobRow
+from ...base import Store
+from ...sql import CHUNK, Operation, Query, Transaction, chunks
+from .. import rows, tasks
+from . import inspection, viewing
+from .prefilter import Prefilter
 
 # A stretch has as many jobs as the store reads in its `short_read`, within these bounds.
 _SHORTEST, _LONGEST = 2000, 20_000
@@ -129,7 +130,7 @@ def _next_stretch(
     length: int,
     at_once: int,
 ) -> Operation[_Stretch]:
-    clues = Clues(wanted.content, tx.is_unicode)
+    prefilter = Prefilter(wanted.content, tx.is_unicode)
     began = monotonic()
     beyond, within, order = ("<", ">=", "DESC") if newest_first else (">", "<=", "ASC")
     last = wanted.up_to or 0
@@ -157,13 +158,13 @@ def _next_stretch(
         where += f" AND id {within} :edge"
     columns = _PLACE if wanted.content is None else f"{_PLACE}, {_TEXTS}"
     found = yield Query(
-        f"SELECT {columns} FROM asyncjobs_jobs AS job WHERE {where} AND {clues.sql} "
+        f"SELECT {columns} FROM asyncjobs_jobs AS job WHERE {where} AND {prefilter.sql} "
         f"ORDER BY id {order} LIMIT :most",
         start=start,
         edge=edge,
         most=at_once,
         **parameters,
-        **clues.parameters,
+        **prefilter.parameters,
     )
     if len(found) == at_once:
         edge = found[-1][0]

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ...core.model import ITS_KEY, RUNNING, JobRow
-from ..sql import Change, Operation, Query, Rows, Transaction
+from ....core.model import ITS_KEY, RUNNING, JobRow
+from ...sql import Change, Operation, Query, Rows, Transaction
 
 _STARTS = "SELECT at, earlier, jobs FROM asyncjobs_starts WHERE task = :task"
 _OLDEST = """(SELECT {} FROM asyncjobs_starts WHERE task = rated.task AND at > rated.expired

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from ...core import blame, transitions
-from ...core.model import RUNNING, SECOND, JobRow, RunnerRow
-from ...core.reenable import Verdict
-from ...core.task_row import TaskRow
-from ..base import Store
-from ..sql import Operation, Query, Transaction
-from . import changes, rows, runners, tasks
-from .chunker import Chunker
+from ....core import blame, transitions
+from ....core.model import RUNNING, SECOND, JobRow, RunnerRow
+from ....core.reenable import Verdict
+from ....core.task_row import TaskRow
+from ...base import Store
+from ...sql import Operation, Query, Transaction
+from .. import changes, rows, tasks
+from ..chunker import Chunker
+from . import runners
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...core import transitions
-from ...core.model import (
+from ....core import transitions
+from ....core.model import (
     BLOCKED,
     DELAYED,
     DONE,
@@ -17,9 +17,9 @@ from ...core.model import (
     JobFilter,
     JobRow,
 )
-from ..schema.tables import BEHIND_GROUP, BEHIND_KEY, UNSUCCESSFUL
-from ..sql import CHUNK, Operation, Query, Transaction
-from . import rows, tallies
+from ...schema.tables import BEHIND_GROUP, BEHIND_KEY, UNSUCCESSFUL
+from ...sql import CHUNK, Operation, Query, Transaction
+from .. import rows, tallies
 
 _IN_STATE = {
     QUEUED: f"(state = {QUEUED} OR state = {BLOCKED} OR (state = {DELAYED} AND run_at <= :now))",

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .. import inserts
-from ..schema.tables import INDEXES, TABLES
-from ..sql import Change, Operation, Query, Rows, Transaction
+from ... import inserts
+from ...schema.tables import INDEXES, TABLES
+from ...sql import Change, Operation, Query, Rows, Transaction
 
 # Begins what stands in place of the secret, until a copy is whole.
 UNFINISHED_COPY = "unfinished copy "

@@ -11,7 +11,7 @@ queue a job too early is harmless, and no limit or order depends on this file.
 from collections.abc import Collection, Iterable, Sequence
 from typing import Protocol
 
-from ...core.model import (
+from ....core.model import (
     BLOCKED,
     ITS_TURN_IN_GROUP,
     ITS_TURN_IN_KEY,
@@ -20,14 +20,14 @@ from ...core.model import (
     RUNNING,
     JobRow,
 )
-from ..schema.tables import (
+from ...schema.tables import (
     BEHIND_GROUP,
     BEHIND_KEY,
     ID_IN_KEY,
     UNBLOCKED_IN_GROUP,
     UNBLOCKED_IN_KEY,
 )
-from ..sql import Change, Operation, Rows, Transaction, chunks
+from ...sql import Change, Operation, Rows, Transaction, chunks
 
 # A task, and a key or a group of it.
 Line = tuple[int, str]

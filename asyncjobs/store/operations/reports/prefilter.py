@@ -10,9 +10,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
-from ...core import json_text, keys
-from ...core.content import folded
-from ...core.model import DONE, Content
+from ....core import json_text, keys
+from ....core.content import folded
+from ....core.model import DONE, Content
 
 # Letters that are neither the upper nor the lower case of what they fold to: sharp s, Turkish's
 # dotted and dotless i, final sigma and micro. Rarer ones are found where they were typed.
@@ -30,7 +30,7 @@ _FEWEST_TELLING = 3
 _Spelling = Callable[[Any], str]
 
 
-class Clues:
+class Prefilter:
     """`sql` speaks of the table `job`, and takes `parameters`."""
 
     def __init__(self, content: Content | None, is_unicode: bool) -> None:
@@ -125,7 +125,7 @@ class Clues:
         return f"{text} LIKE {self._bound(f'%{pattern}%')} ESCAPE '!'"
 
     def _bound(self, value: str) -> str:
-        name = f"clue{len(self.parameters)}"
+        name = f"text{len(self.parameters)}"
         self.parameters[name] = value
         return f":{name}"
 

@@ -1,9 +1,9 @@
 """Deleting what is stored about a task that was removed from the code."""
 
-from ...core.task_row import FORGOTTEN
-from ..schema.tables import TABLES
-from ..sql import CHUNK, Change, Operation, Transaction
-from . import tasks
+from ....core.task_row import FORGOTTEN
+from ...schema.tables import TABLES
+from ...sql import CHUNK, Change, Operation, Transaction
+from .. import tasks
 
 _ABOUT_TASKS = [
     name for name, table in TABLES.items() if "task" in table.columns and name != "asyncjobs_jobs"

@@ -4,13 +4,15 @@ from collections.abc import Iterator, Mapping
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from ...core import transitions
-from ...core.model import BLOCKED, ITS_TURN_IN_GROUP, QUEUED, SECOND, JobRow
-from ..sql import Deferred, Operation, Query, Transaction
-from . import backlog, children, expiry, keys, limits, rows
+from ....core import transitions
+from ....core.model import BLOCKED, ITS_TURN_IN_GROUP, QUEUED, SECOND, JobRow
+from ...sql import Deferred, Operation, Query, Transaction
+from .. import children, expiry, rows
+from ..lines import keys
+from ..lines.turns import Turns
+from . import backlog, limits
 from .choice import Choice, Demand
 from .limits import TaskLimits
-from .turns import Turns
 
 _NOT_HELD = " AND +job.id NOT IN :held AND coalesce(job.parent, 0) NOT IN :held"
 # A job may have been stored this long after the transaction that sees it began.

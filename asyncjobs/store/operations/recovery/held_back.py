@@ -3,13 +3,13 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ...core import transitions
-from ...core.model import DELAYED, ITS_RESTART, RUNNING
-from ..base import Store
-from ..schema.tables import HELD_BACK
-from ..sql import Operation, Query, Transaction
-from . import effects, rows
-from .chunker import Chunker
+from ....core import transitions
+from ....core.model import DELAYED, ITS_RESTART, RUNNING
+from ...base import Store
+from ...schema.tables import HELD_BACK
+from ...sql import Operation, Query, Transaction
+from .. import effects, rows
+from ..chunker import Chunker
 
 
 class HeldBack(NamedTuple):

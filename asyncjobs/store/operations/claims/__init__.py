@@ -1,0 +1,1 @@
+"""Choosing and claiming the jobs that a runner asks for."""

@@ -1,0 +1,1 @@
+"""What operators and housekeeping do to many jobs, or to a whole queue."""

@@ -1,0 +1,1 @@
+"""Runners, and the jobs that their crashes leave behind."""

@@ -1,0 +1,1 @@
+"""Listings, searches, counts and statistics."""
