@@ -25,7 +25,7 @@ sys.exit(asyncjobs.cli.main(["migrate", "--db", sys.argv[1]]))
 
 DIE_HALF_WAY = """
 import os, sys, asyncjobs.cli
-from asyncjobs.store.schema.tables import Flavour
+from asyncjobs.store.schema.flavours import Flavour
 
 def spelled(self, sql, original=Flavour.spelled):
     if "asyncjobs_delayed_by_priority" in sql:

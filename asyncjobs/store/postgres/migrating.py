@@ -13,7 +13,7 @@ import asyncpg
 from ...core.errors import StoreError
 from ..base import PATIENCE
 from ..schema import migrations
-from ..schema.tables import POSTGRES
+from ..schema.flavours import POSTGRES
 from .dialect import PostgresTransaction, queue_lock
 from .link import Link
 

@@ -6,7 +6,7 @@ from functools import partial
 from ...core.model import RunnerRow
 from ..base import PATIENCE, Hazard, Store
 from ..schema import migrations
-from ..schema.tables import POSTGRES
+from ..schema.flavours import POSTGRES
 from ..sql import Operation, T, Transaction, Work
 from . import address, app_transaction, borrowed, hazards, liveness, migrating, vacuum
 from .clock import Clock

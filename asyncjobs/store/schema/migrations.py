@@ -13,7 +13,8 @@ from itertools import dropwhile
 from ...core.errors import StoreError
 from ...core.model import DONE, FAILED
 from ..sql import Change, Operation, Query, Transaction
-from .tables import INDEXES, TABLES, WAITING_TWIN, Flavour
+from .flavours import Flavour
+from .tables import INDEXES, TABLES, WAITING_TWIN
 
 FORMAT = 2
 # How many seconds a migration waits for other transactions, which may be migrations too.

@@ -16,7 +16,7 @@ from ...core.errors import StoreError
 from ...core.model import RunnerRow
 from ..base import PATIENCE, Hazard, Store
 from ..schema import migrations
-from ..schema.tables import SQLITE
+from ..schema.flavours import SQLITE
 from ..sql import T, Work
 from .borrowed import Borrower
 from .checkpoints import LOG_LIMIT, Checkpoints, can_lose_commits, has_app_tables
