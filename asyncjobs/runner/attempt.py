@@ -81,7 +81,7 @@ class Attempt:
 
     outcome: Outcome
     seconds: float
-    _code: Coroutine[Any, Any, Outcome]
+    _code: Coroutine[Any, Any, Outcome] | None
     _latest_deadline: float
     _time_left: float
 
@@ -304,7 +304,7 @@ class Attempt:
         if outcome.ending is not Ending.DONE and (reported := self.reported) is not None:
             outcome = outcome._replace(job=with_progress_of(reported, outcome.job))
         # The job and the workflow lead back here, and collecting such cycles would pause the app.
-        self._task = self._job = None
+        self._task = self._job = self._code = None
         if self._workflow is not None:
             self._workflow.run.release()
             self._workflow = None

@@ -74,6 +74,8 @@ class Demands:
         self._definitions_seen = 0
         self._catch_up_asked_for = 0
         self._groups_first = False
+        # Whether the last claim asked for fewer jobs than could have started.
+        self._is_claiming_in_parts = False
         self._closed: dict[int, int] = {}
         # Whether the last claim took all that it could.
         self.is_drained = False
@@ -134,6 +136,7 @@ class Demands:
         self._groups_first ^= bool(claimed % 2)
         self._closed = claim.closed
         more = claim.more or (claim.claim_again_in is not None and claim.claim_again_in <= 0)
+        more = more or (self._is_claiming_in_parts and claimed >= demand.slots)
         got_all_it_asked = claimed >= demand.slots or len(claim.on_credit) >= demand.credit
         self.is_drained = not more and not got_all_it_asked
         if more or (claim.limited and claimed):
@@ -178,13 +181,18 @@ class Demands:
         Without room it releases waiting pages, or plans another try.
         """
         executor, free = self._executor, self._executor.slots.free
+        self._is_claiming_in_parts = False
         if self._credit.waiting_pages:
             # Pages queue behind other pages' jobs, but not behind jobs that nobody waits for.
             if not free and not any(each.page for each in executor.slots.attempts.values()):
                 self._credit.release_pages()
             # A waiting page's jobs start at once or not at all.
             return free, 0
-        if (startable := executor.startable_soon()) < free:
+        startable = executor.startable_soon()
+        if (largest := executor.prefetch.largest_claim(last_commit.elapsed)) < startable:
+            self._is_claiming_in_parts = True
+            return largest, 0
+        if startable < free:
             if not self.is_drained or not startable:
                 self._trigger.commit_soon()
             return startable, 0

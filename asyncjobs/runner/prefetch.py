@@ -14,9 +14,10 @@ LONGEST_WAIT = 0.1
 _MOST_PER_SLOT = 12
 # So many commits' worth of jobs, which makes a commit's own cost a small part of the whole.
 _COMMITS = 4
-# Beside pages, it claims ahead only for so many jobs a second. A larger claim keeps the GIL from
-# pages for milliseconds, and its objects live long enough to bring on full garbage collections.
-_PACE_BESIDE_PAGES = 20_000
+# Beside pages, it claims only for so many jobs a second, or so many at a time. A larger claim keeps
+# the GIL from pages for milliseconds, and its objects bring on full garbage collections.
+_PACE_BESIDE_PAGES = 10_000
+_CLAIM_BESIDE_PAGES = 48
 # In seconds: for how long after a page it expects another.
 _PAGES_EXPECTED_FOR = 60.0
 
@@ -44,15 +45,19 @@ class Prefetch:
     def __iter__(self) -> Iterator[JobRow]:
         return (row for _, row in self._jobs)
 
+    def largest_claim(self, commit_time: float) -> int:
+        """How many jobs one claim may bring, for free slots and ahead together."""
+        if monotonic() >= self.page_seen_at + _PAGES_EXPECTED_FOR:
+            return self._slots * (1 + _MOST_PER_SLOT)
+        return max(int(_PACE_BESIDE_PAGES * commit_time), _CLAIM_BESIDE_PAGES)
+
     def room(self, ended: Sequence[Attempt], commit_time: float) -> int:
         """How many more it should hold, at the pace of the attempts that have just ended."""
         if not ended:
             return 0
         pace = len(ended) / (monotonic() - min([attempt.created for attempt in ended]) + 1e-6)
         wanted = int(pace * horizon(commit_time))
-        most = self._slots * _MOST_PER_SLOT
-        if monotonic() < self.page_seen_at + _PAGES_EXPECTED_FOR:
-            most = min(most, int(_PACE_BESIDE_PAGES * commit_time) - self._slots)
+        most = min(self._slots * _MOST_PER_SLOT, self.largest_claim(commit_time) - self._slots)
         return max(min(wanted, most) - len(self._jobs), 0)
 
     def add(self, rows: Sequence[JobRow]) -> None:

@@ -252,3 +252,20 @@ async def test_sync_pages_wait_their_turn_behind_one_anothers_jobs(adapter, sqli
     async with site(adapter, jobs, slow.enqueue, mode="sync") as wiki:
         await asyncio.gather(*(wiki.pages(1) for _ in range(5)))
         assert len(ran) == 5
+
+
+async def test_beside_pages_a_backlog_of_waiting_jobs_fills_every_slot(adapter, sqlite_file):
+    """Claims are small beside pages, and here no job ends to bring on the next one."""
+    jobs = asyncjobs.JobQueue(sqlite_file, concurrency=500, grace=0)
+    all_started = asyncio.Barrier(500)
+
+    @jobs.task
+    async def meet(number: int):
+        await all_started.wait()
+
+    async def enqueue_all():
+        await meet.enqueue_many({"number": number} for number in range(500))
+
+    async with site(adapter, jobs, enqueue_all) as wiki:
+        assert await wiki.pages(1) == [200]
+        await counted(jobs, done=500)
