@@ -96,7 +96,7 @@ class RunningJob(Job[Any]):
     async def save_checkpoint(self, value: object) -> None:
         """Store a value that the next attempt gets back. It is on disk when this returns.
 
-        From a plain `def` task, call `anyio.from_thread.run(job.save_checkpoint, value)`. Raises
+        From a plain `def` task, call `jobs.blocking(job.save_checkpoint(value))`. Raises
         `NotStorable`, `UsageError` if the job was taken from this runner, and `StoreError` if the
         database stays locked, full or away for a minute. Cancelling the call may still store the
         value.

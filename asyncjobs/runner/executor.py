@@ -112,7 +112,9 @@ class Executor:
 
     def threads_ahead(self, ended: Sequence[Attempt], commit_time: float) -> int:
         """How many jobs may wait for a thread, at the pace of those that have just ended."""
-        return self.workers.calls_within(max(horizon(commit_time), _THREADS_AHEAD), ended)
+        calls = self.workers.calls_within(max(horizon(commit_time), _THREADS_AHEAD), ended)
+        # A job that waits for a thread holds many objects, which counts beside pages.
+        return min(calls, self.prefetch.largest_claim(commit_time) // 2)
 
     def take_context(self) -> None:
         """Give jobs the context variables of the app's start-up, or without an app the caller's."""

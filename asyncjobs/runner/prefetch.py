@@ -1,6 +1,7 @@
 """Claiming short jobs a moment before their slots are free, so that they wait for no commit."""
 
 import math
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from time import monotonic
@@ -48,7 +49,7 @@ class Prefetch:
     def largest_claim(self, commit_time: float) -> int:
         """How many jobs one claim may bring, for free slots and ahead together."""
         if monotonic() >= self.page_seen_at + _PAGES_EXPECTED_FOR:
-            return self._slots * (1 + _MOST_PER_SLOT)
+            return sys.maxsize
         return max(int(_PACE_BESIDE_PAGES * commit_time), _CLAIM_BESIDE_PAGES)
 
     def room(self, ended: Sequence[Attempt], commit_time: float) -> int:
