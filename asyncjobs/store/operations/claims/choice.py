@@ -16,6 +16,8 @@ _LARGE_ARGUMENTS = 2**16
 # A task's id stands for its `concurrency` and `rate_limit`, and a name for a quota of the runner's.
 _Limit = int | str
 THREADS = "threads"
+# The limits of tasks whose jobs need no free slot to be claimed.
+_MAY_PREFETCH = ((), (THREADS,))
 # A claim locks each group with limits that it meets, and PostgreSQL has only so many locks.
 _LIMITED_GROUPS = {"limited groups": 500}
 
@@ -48,6 +50,14 @@ class Demand(NamedTuple):
     stored_before: int | None = None
 
 
+class Search(NamedTuple):
+    """Tasks to search together, how many jobs their limits allow, and how many to read."""
+
+    tasks: list[int]
+    allowed: int
+    limit: int
+
+
 class Choice:
     """Chooses jobs for one demand, keeping count of the room that is left.
 
@@ -78,10 +88,15 @@ class Choice:
             self._alike.setdefault((its_limits, task_limits.has_groups), []).append(task)
             self._limits_of[task] = its_limits
 
-    def searches(self, count: int, only: int | None) -> Iterator[tuple[list[int], int]]:
-        """Sets of tasks, or `only` one, each with how many of `count` jobs its limits allow."""
+    def searches(self, count: int, only: int | None) -> Iterator[Search]:
+        """Where to look for `count` jobs: in each set of tasks, or in `only` one."""
         for tasks in self._alike.values() if only is None else [[only]]:
-            yield tasks, min([count, *(self.room[name] for name in self._limits_of[tasks[0]])])
+            its_limits = self._limits_of[tasks[0]]
+            limit = allowed = min([count, *(self.room[name] for name in its_limits)])
+            if its_limits not in _MAY_PREFETCH:
+                # One more than fits keeps later jobs from passing these.
+                limit = min(allowed, self.slots + 1)
+            yield Search(tasks, allowed, limit)
 
     def in_turn(self, plain: list[JobRow], grouped: list[JobRow]) -> list[JobRow]:
         """Both lists as one, each in its own order. At equal priority they alternate.
@@ -107,7 +122,7 @@ class Choice:
         room = self.room
         for job in candidates:
             its_limits, key = self._limits_of[job.task], job.unique_key
-            is_limited = its_limits and its_limits != (THREADS,)
+            is_limited = its_limits not in _MAY_PREFETCH
             needs_slot = is_limited or job.rescues or job.checkpoint or not job.arguments
             if needs_slot or its_limits or key:
                 if needs_slot and len(taken) >= self.slots:

@@ -1,6 +1,6 @@
 """Claiming jobs for a runner: higher priority first, then oldest, within every limit."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -143,7 +143,7 @@ class _Search:
         `only` narrows that to one task. They come as they would be once claimed.
         """
         candidates: list[JobRow] = []
-        for tasks, limit in self._searches(count, only) if count > 0 else ():
+        for tasks, allowed, limit in self._choice.searches(count, only) if count > 0 else ():
             found = []
             if limit > 0:
                 ids = search or self._tx.first_ready(self._condition, len(tasks))
@@ -158,16 +158,10 @@ class _Search:
                     now=self._tx.now,
                     **parameters,
                 )
-            self.limited |= len(found) >= limit < count
+            self.limited |= len(found) >= allowed < count
             candidates += map(rows.as_job, found)
         candidates.sort(key=lambda job: (-job.priority, job.run_at, job.id))
         return candidates
-
-    def _searches(self, count: int, only: int | None) -> Iterator[tuple[list[int], int]]:
-        for tasks, limit in self._choice.searches(count, only):
-            # Such jobs are never prefetched. One more than fits keeps later jobs from passing them.
-            needs_slots = self._tasks[tasks[0]].limits_groups
-            yield tasks, min(limit, self._choice.slots + 1) if needs_slots else limit
 
     def _claim(
         self, found: list[JobRow], count: int, *, only_these: bool = False, turn: int | None = None
@@ -181,7 +175,9 @@ class _Search:
             if heads := [job for job in found if job.group_key]:
                 turns = Turns(tx, self._tasks, heads)
                 tasks = {job.task for job in heads}
-                most = sum(limit for task in tasks for _, limit in self._searches(count, task))
+                most = sum(
+                    each.limit for task in tasks for each in self._choice.searches(count, task)
+                )
                 offered = yield from (
                     turns.offer_only_heads()
                     if only_these

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ....core.model import ITS_KEY, RUNNING, JobRow
-from ...sql import Change, Operation, Query, Rows, Transaction
+from ...sql import Change, Deferred, Operation, Query, Rows, Transaction
 
 _STARTS = "SELECT at, earlier, jobs FROM asyncjobs_starts WHERE task = :task"
 _OLDEST = """(SELECT {} FROM asyncjobs_starts WHERE task = rated.task AND at > rated.expired
@@ -109,13 +109,14 @@ def record_starts(
     counts = Counter(job.task for job in jobs if job.task in rated.windows)
     if counts:
         earlier = [rated.windows[task].total for task in counts]
-        yield Change(
+        yield Deferred(
             "INSERT INTO asyncjobs_starts SELECT task, :now, earlier, jobs FROM :started AS fresh",
+            rows=len(counts),
             now=tx.now,
             started=Rows(task=list(counts), earlier=earlier, jobs=list(counts.values())),
         )
         for task, total in zip(counts, earlier, strict=True):
-            yield Change(_FORGET, task=task, now=tx.now, total=total)
+            yield Deferred(_FORGET, rows=0, task=task, now=tx.now, total=total)
     return {
         task: window.opens_at
         for task, window in rated.windows.items()
