@@ -8,7 +8,7 @@ from functools import partial
 from time import monotonic
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
-from ..core.model import JobRow, NewJob, RunnerRow, micros
+from ..core.model import IN_ORDER, JobRow, NewJob, RunnerRow, micros
 from ..runtime.blocked import on_callers_thread
 from ..runtime.current import in_job
 from ..runtime.gil import GilYielder
@@ -55,7 +55,9 @@ class Store(ABC):
         # Called after each commit of this process.
         self.on_commit: Listeners[[]] = Listeners()
         self._gil_yielder = GilYielder()
-        self.writer = self._enqueues_writer = self._new_writer(self._commit)
+        self.writer = self._new_writer(self._commit)
+        # A store may give enqueues commits of their own, so that they wait for no claim.
+        self._enqueue_writers: Sequence[Writer] = ()
         # Added to the clock, so that tests can move time.
         self.clock_offset = 0
         # Called shortly after any process may have changed something, once for several changes.
@@ -87,10 +89,11 @@ class Store(ABC):
 
     def enqueue(self, calls: Sequence[NewJob]) -> Awaitable[list[JobRow]]:
         """Store new jobs in the next commit, all or none."""
+        writer = self._writer_for(calls[0]) if self._enqueue_writers else self.writer
         # Pages take this path, so they are spared the call that only jobs need.
         if in_job():
-            return retry_inside_job(partial(self._enqueues_writer.enqueue, calls))
-        return self._enqueues_writer.enqueue(calls)
+            return retry_inside_job(partial(writer.enqueue, calls))
+        return writer.enqueue(calls)
 
     def gather(self, operation: SetOperation[Part, T], part: Part, size: int) -> Awaitable[T]:
         """Have the next commit run one operation for this part and for those of other callers."""
@@ -128,18 +131,19 @@ class Store(ABC):
 
     async def flush(self) -> None:
         """Wait until nothing is left to write, except what is postponed."""
-        await self._enqueues_writer.flush()
-        await self.writer.flush()
+        for writer in (*self._enqueue_writers, self.writer):
+            await writer.flush()
 
     def unannounced_since(self) -> int | None:
         """If a claim could see a new job before its caller has it: the earliest time of such a job.
 
         It cannot where enqueues and claims share their commits.
         """
-        if self._enqueues_writer is self.writer:
+        if not self._enqueue_writers:
             return None
-        began = self._enqueues_writer.unanswered_since
-        return self.clock() - (0 if began is None else micros(monotonic() - began))
+        now = monotonic()
+        began = min([writer.unanswered_since or now for writer in self._enqueue_writers])
+        return self.clock() - micros(now - began)
 
     def is_gone(self) -> bool:
         """Whether the database was deleted or replaced, so that only a new store can use it."""
@@ -151,6 +155,18 @@ class Store(ABC):
     async def hazards(self) -> list[Hazard]:
         """What `doctor` should report about the database itself."""
         return []
+
+    def _writer_for(self, call: NewJob) -> Writer:
+        """The first of the two takes what is surely one statement, and the last takes the rest.
+
+        Jobs that run in order all take the first, so that they are stored in order.
+        """
+        key, extras = call.unique_key, call.extras
+        if key is not None and key.startswith(IN_ORDER):
+            return self._enqueue_writers[0]
+        return self._enqueue_writers[
+            bool(key or call.children or (extras and extras.idempotency_key))
+        ]
 
     def _new_writer(self, commit: Commit) -> Writer:
         return Writer(

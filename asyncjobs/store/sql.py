@@ -139,6 +139,13 @@ class Transaction(ABC):
         """
         return Partial((yield from operation(parts)) if parts else [], [], [])
 
+    def assume_keys_are_free(self) -> bool:
+        """Whether new jobs may be inserted with no look for their unique and idempotency keys.
+
+        If so, the store looks as it inserts, and starts the operation again if one is taken.
+        """
+        return False
+
     def took_needless_lock(self) -> None:  # noqa: B027 - most transactions end at once anyway
         """Called when a row changed while this waited for its lock, and is no longer needed."""
 

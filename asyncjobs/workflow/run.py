@@ -51,8 +51,8 @@ class Run:
         self.attempt = attempt
         self.journal = Journal(workflows.store, attempt.row, partial(_note_progress, attempt))
         self.waiting = Waiting()
-        # The task of each step or write that is in flight.
-        self._in_flight: list[branches.Task] = []
+        # How many steps and writes each task has in flight.
+        self._in_flight: dict[branches.Task, int] = {}
         self._all_ended: asyncio.Future[None] | None = None
         # What the job must end with, since it cannot go on recording.
         self._fault: Exception | None = None
@@ -107,11 +107,12 @@ class Run:
         """Keep the job awake, and its attempt from ending, until `end` is given the result."""
         task = asyncio.current_task()
         assert task is not None
-        self._in_flight.append(task)
+        self._in_flight[task] = self._in_flight.get(task, 0) + 1
         return task
 
     def end(self, task: branches.Task, *, is_news: bool = True) -> None:
-        self._in_flight.remove(task)
+        if others := self._in_flight.pop(task) - 1:
+            self._in_flight[task] = others
         if self.waiting.waits and is_news:
             self.note_waits(is_news=True)
         if self._all_ended is not None and not self._in_flight and not self._all_ended.done():

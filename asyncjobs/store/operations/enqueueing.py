@@ -8,6 +8,10 @@ from ..sql import Operation, Rows, Transaction, chunks
 from . import rows, twins
 from .lines import lines
 
+# The job that has the idempotency key of a row `wanted`.
+WITH_ITS_IDEMPOTENCY_KEY = """SELECT id FROM asyncjobs_jobs
+WHERE task = wanted.task AND idempotency_key = wanted.idempotency_key"""
+
 
 def enqueue(
     tx: Transaction, calls: Sequence[NewJob], is_all: bool = False
@@ -20,9 +24,14 @@ def enqueue(
     jobs = [transitions.created(call, now) for call in calls]
     if not any([call.unique_key or call.extras or call.children for call in calls]):  # noqa: C419 - a list is faster on this hot path
         return (yield from rows.insert(jobs, is_all=is_all))
-    if any(job.idempotency_key for job in jobs):
+    is_all = is_all and not any(call.children for call in calls)
+    twin_keys = [(job.task, job.unique_key) for job in jobs if transitions.is_waiting_twin(job)]
+    once_keys = [(job.task, job.idempotency_key) for job in jobs if job.idempotency_key]
+    if is_all and (keys := twin_keys + once_keys) and _may_insert_at_once(tx, keys):
+        return (yield from rows.insert(lines.lined_up(jobs), is_all=True))
+    if once_keys:
         return (yield from _enqueue_once(tx, calls, jobs))
-    return (yield from _store(tx, calls, jobs, is_all and not any(call.children for call in calls)))
+    return (yield from _store(tx, calls, jobs, is_all))
 
 
 def add_children(
@@ -33,6 +42,10 @@ def add_children(
         return []
     jobs = [transitions.created(call, tx.now, parent) for parent, call in children]
     return (yield from _store(tx, [call for _, call in children], jobs))
+
+
+def _may_insert_at_once(tx: Transaction, keys: Sequence[object]) -> bool:
+    return len(set(keys)) == len(keys) and tx.assume_keys_are_free()
 
 
 def _store(
@@ -60,10 +73,7 @@ def _enqueue_once(
     known: dict[object, JobRow] = {}
     for chunk in chunks([job for job in jobs if job.idempotency_key]):
         found = yield from rows.select(
-            """id IN (SELECT (
-                SELECT id FROM asyncjobs_jobs
-                WHERE task = wanted.task AND idempotency_key = wanted.idempotency_key
-            ) FROM :wanted AS wanted)""",
+            f"id IN (SELECT ({WITH_ITS_IDEMPOTENCY_KEY}) FROM :wanted AS wanted)",
             wanted=Rows(
                 task=[job.task for job in chunk],
                 idempotency_key=[job.idempotency_key for job in chunk],

@@ -121,19 +121,12 @@ def _record_others(tx: Transaction, runner: int, outcomes: Sequence[Outcome]) ->
         for job in (yield from rows.lock([outcome.job.id for outcome in outcomes]))
         if job.runner == runner and (job.id, job.claim) in by_claim
     ]
-    verdicts = dict(
-        (
-            yield Query(
-                "SELECT id, verdict FROM asyncjobs_tasks WHERE id IN :ids",
-                ids=list({outcome.job.task for outcome in outcomes}),
-            )
-        )
-    )
+    verdicts = yield from _verdicts([outcome for _, outcome in held])
     records = yield from _crash_records(tx, runner, held)
     moves = []
     snoozed: dict[lines.Line, int] = {}
     for job, outcome in held:
-        verdict = Verdict(verdicts[job.task])
+        verdict = Verdict(verdicts.get(job.task, Verdict.RESCUE))
         moved = transitions.after_attempt(job, outcome, verdict, tx.now, records.get(job.id))
         moves.append((job, moved))
         if outcome.whole_group and job.group_key:
@@ -143,6 +136,13 @@ def _record_others(tx: Transaction, runner: int, outcomes: Sequence[Outcome]) ->
     yield from changes.apply(tx, moves)
     erred = [job for job, outcome in held if outcome.ending in (Ending.ERROR, Ending.FAILED)]
     yield from tallies.add(tx, [(job.task, tallies.ERRORS, job.id) for job in erred])
+
+
+def _verdicts(outcomes: Sequence[Outcome]) -> Operation[dict[int, str]]:
+    """Those of the tasks whose attempts were cut short. No other outcome depends on one."""
+    tasks = {each.job.task for each in outcomes if each.ending in (Ending.INTERRUPTED, Ending.LOST)}
+    sql = "SELECT id, verdict FROM asyncjobs_tasks WHERE id IN :ids"
+    return dict((yield Query(sql, ids=list(tasks)))) if tasks else {}
 
 
 def _crash_records(

@@ -8,7 +8,7 @@ from ...core.json_text import size, sizes
 from ...core.model import DONE, RUNNING, JobRow
 from .. import inserts
 from ..schema.tables import column_type, columns_of
-from ..sql import CHUNK, Change, Insert, Operation, Query, Rows, Transaction, chunks
+from ..sql import CHUNK, Change, Deferred, Insert, Operation, Query, Rows, Transaction, chunks
 from . import tallies
 
 # In the order of `JobRow`'s fields, so that an answer's rows can be taken as they come.
@@ -187,4 +187,5 @@ def _store_large_arguments(jobs: Sequence[JobRow]) -> Operation[None]:
 
 def _delete_large_arguments(ids: list[int]) -> Operation[None]:
     if ids:
-        yield Change("DELETE FROM asyncjobs_arguments WHERE job IN :ids", ids=ids)
+        table = "asyncjobs_arguments"
+        yield Deferred(f"DELETE FROM {table} WHERE job IN :ids", rows=0, matters_to=table, ids=ids)

@@ -1,6 +1,7 @@
 """The steps table. Only the holder of a job's claim writes its steps."""
 
 from collections.abc import Collection, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from ...core.model import RUNNING, JobRow
@@ -11,11 +12,20 @@ from ..sql import Change, Operation, Query, Rows, Transaction
 _COLUMNS = ", ".join(StepRow._fields)
 _ADD = inserts.insert_if_new("asyncjobs_steps", StepRow._fields)
 _SAVE = inserts.upsert("asyncjobs_steps", StepRow._fields)
-_CLAIMS = f"""SELECT id, claim, attempt > 1 OR losses > 0 OR crashes IS NOT NULL,
-unique_key IS NOT NULL AND children IS NULL FROM asyncjobs_jobs
-WHERE id IN :ids AND +state = {RUNNING} AND runner IS NOT NULL"""
+_IS_CLAIMED = f"+state = {RUNNING} AND runner IS NOT NULL"
+_HAS_FAILURES = "attempt > 1 OR losses > 0 OR crashes IS NOT NULL"
+_IS_MERGEABLE = "unique_key IS NOT NULL AND children IS NULL"
+_CLAIMS = f"""SELECT id, claim, {_HAS_FAILURES}, {_IS_MERGEABLE} FROM asyncjobs_jobs
+WHERE id IN :ids AND {_IS_CLAIMED}"""
+# Writes the steps whose claims hold, and whose jobs need no change of their own.
+_SAVE_IF_USUAL = inserts.upsert(
+    "asyncjobs_steps",
+    StepRow._fields,
+    where=f"""fresh.claim = (SELECT claim FROM asyncjobs_jobs WHERE id = fresh.job
+    AND {_IS_CLAIMED} AND NOT ({_HAS_FAILURES} OR {_IS_MERGEABLE}) FOR UPDATE)""",
+)
 _PROGRESS = (Status.DONE, Status.TIMED_OUT)
-_ERRORS = (Status.FAILED, Status.CANCELLED)
+_ERRORS = {Status.FAILED, Status.CANCELLED}
 
 
 class Record(NamedTuple):
@@ -62,10 +72,17 @@ class Claims:
 
 def record(tx: Transaction, records: Sequence[Record]) -> Operation[list[bool]]:
     """Write steps. Returns for each whether its claim still held, without which it is dropped."""
-    if any(step.status in _ERRORS for _, step in records):
+    # In the order of their jobs, in which everyone locks those.
+    numbers, steps = zip(*sorted(records, key=attrgetter("step.job")), strict=True)
+    fresh = Rows.of(steps)
+    if not _ERRORS.isdisjoint(fresh.columns["status"]):
         # `record_once` may have written them in an app's transaction that is still open.
         yield from tx.wait_briefly()
-    claims = yield from Claims.lock({step.job for _, step in records})
+    if len({step[:2] for step in steps}) == len(steps):
+        saved = yield Change(_SAVE_IF_USUAL, fresh=Rows(**fresh.columns, claim=numbers))
+        if saved == len(steps):
+            return [True] * saved
+    claims = yield from Claims.lock({step.job for step in steps})
     held = [claims.holds(step.job, claim) for claim, step in records]
     yield from claims.save([step for (_, step), holds in zip(records, held, strict=True) if holds])
     return held

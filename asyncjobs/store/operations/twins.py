@@ -12,6 +12,10 @@ from .rows import Move
 
 Key = tuple[int, str | None]
 
+# The job that waits with the key of a row `wanted`.
+ITS_TWIN = f"""SELECT id FROM asyncjobs_jobs
+WHERE task = wanted.task AND unique_key = wanted.unique_key AND {WAITING_TWIN}"""
+
 
 def insert_or_merge(
     tx: Transaction, calls: Sequence[NewJob], jobs: Sequence[JobRow]
@@ -101,12 +105,7 @@ def _twins(keys: Sequence[Key], lock: str = "") -> Operation[list[JobRow]]:
     for chunk in chunks(keys):
         tasks, texts = zip(*chunk, strict=True)
         found += yield from rows.select(
-            f"""id IN (
-                SELECT (
-                    SELECT id FROM asyncjobs_jobs
-                    WHERE task = wanted.task AND unique_key = wanted.unique_key AND {WAITING_TWIN}
-                ) FROM :wanted AS wanted
-            ) ORDER BY id {lock}""",
+            f"id IN (SELECT ({ITS_TWIN}) FROM :wanted AS wanted) ORDER BY id {lock}",
             wanted=Rows(task=tasks, unique_key=texts),
         )
     return found

@@ -27,21 +27,24 @@ class PostgresStore(Store):
         self.name = hosts.name
         self._clock = Clock(lambda: self.clock_offset)
         writing = Link(hosts, PATIENCE, durable=durability == "full")
-        # Pages wait for their enqueues, which therefore do not wait for claims.
-        enqueueing = Link(hosts, PATIENCE, durable=writing.durable)
+        # Pages wait for their enqueues, so those do not wait for claims, nor plain ones for keys.
+        enqueueing = [Link(hosts, PATIENCE, durable=writing.durable) for _ in ("plain", "keyed")]
         # Counting a large backlog takes a while.
         reading = Link(hosts, 2 * PATIENCE)
         # A silent connection must be replaced before its runners are cut off.
         signalling = Link(hosts, liveness.CUT_OFF_AFTER / 4)
         self._durable = writing.durable
         self._migrating = Link(hosts, migrating.LONGEST_STATEMENT, durable=True)
-        self._links = writing, enqueueing, reading, signalling, self._migrating
+        self._links = writing, *enqueueing, reading, signalling, self._migrating
         self._thread = thread = StoreThread()
         self._writing = Transactions(writing, self._clock, self.name, thread.spawn)
-        self._enqueueing = Transactions(enqueueing, self._clock, self.name, thread.spawn)
-        self._enqueues_writer = self._new_writer(
-            partial(thread.call, self._write_and_notify, self._enqueueing.write_enqueues)
-        )
+        self._enqueueing = [
+            Transactions(each, self._clock, self.name, thread.spawn) for each in enqueueing
+        ]
+        self._enqueue_writers = [
+            self._new_writer(partial(thread.call, self._write_and_notify, each.write_enqueues))
+            for each in self._enqueueing
+        ]
         self._reading = Reader(reading, self._clock, thread.spawn)
         self._borrower = borrowed.Borrower(self.name, thread, self._reading, self._clock)
         self._notifications = Notifications(thread, reading, signalling, self.on_change.notify)
@@ -62,8 +65,8 @@ class PostgresStore(Store):
 
     async def close(self) -> None:
         try:
-            await self._enqueues_writer.close()
-            await self.writer.close()
+            for writer in (*self._enqueue_writers, self.writer):
+                await writer.close()
             await self._thread.call(self._notifications.flush)
         finally:
             await self._thread.stop(self._disconnect)

@@ -28,6 +28,8 @@ _EXPECT_LOCKS_FOR = 1.0
 _BACK_TO_BACK = 0.005
 # One that was begun so, and is not used within this time, is given up.
 _UNUSED_FOR = 0.05
+# A taken key wastes a round trip, and others tend to follow. So many writes then look first.
+_TRIES_AFTER_TAKEN_KEY = 3
 
 
 class _Begun(NamedTuple):
@@ -66,6 +68,7 @@ class Transactions:
         self._messages = Messages(link, clock)
         self._commits = Commits(link, self._messages, name)
         self._receipt = Receipt.first()
+        self._tries_without_keys = 0
         self._begun: _Begun | None = None
         self._is_watching_begun = False
         self._committed_at = self._expect_locks_until = 0.0
@@ -101,7 +104,9 @@ class Transactions:
 
     async def _insert(self, work: Work[T]) -> tuple[T, int] | None:
         link = self._link
-        insert = None if link.pooled else LoneInsert.of(work, self._clock)
+        self._tries_without_keys -= 1
+        with_keys = self._tries_without_keys < 0 and monotonic() > self._expect_locks_until
+        insert = None if link.pooled else LoneInsert.of(work, self._clock, with_keys=with_keys)
         if insert is None:
             return None
         await link.end_any_transaction()
@@ -110,6 +115,8 @@ class Transactions:
         try:
             ids = await insert.store(link.fetch, link.is_unicode, receipt=self._receipt)
         except Exception as error:
+            if insert.has_keys and isinstance(error, asyncpg.LockNotAvailableError):
+                return None
             # The server has said that the statement failed, so it has not committed.
             if isinstance(error, ValueError) or is_refusal(error):
                 raise
@@ -117,7 +124,10 @@ class Transactions:
             raise _ReceiptUnknown(insert) from error
         if self._messages.warned:
             raise _ReceiptUnknown(insert)
-        return None if ids is None else (insert.finish(ids), len(ids))
+        if ids is None:
+            self._tries_without_keys = _TRIES_AFTER_TAKEN_KEY
+            return None
+        return insert.finish(ids), len(ids)
 
     async def _look_up_receipt(self) -> list[int] | None:
         """This commits too, which shows that a synchronous standby has the commit before it."""

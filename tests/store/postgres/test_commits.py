@@ -42,12 +42,15 @@ async def test_a_failure_to_begin_the_next_transaction_does_not_repeat_the_last(
     await ask(database, "CREATE SEQUENCE begun")
     # As when VACUUM FULL holds a catalog that the report of the time needs.
     second_fails = "DO $$BEGIN IF nextval('begun') = 2 THEN RAISE lock_not_available; END IF; END$$"
-    enqueueing = store_of(jobs)._enqueueing
+    enqueueing = store_of(jobs)._enqueueing[1]
     begin = enqueueing._begin
     monkeypatch.setattr(enqueueing, "_begin", lambda *how: f"{begin(*how)}; {second_fails}")
     monkeypatch.setattr(transactions, "_BACK_TO_BACK", float("inf"))
-    await asyncio.gather(task.enqueue("plain"), task.using(unique_key="key").enqueue("keyed"))
-    assert [job.arguments["text"] for job in await jobs.list()] == ["first", "plain", "keyed"]
+    parent = task.using(after=[task.call("child")])
+    await asyncio.gather(parent.enqueue("parent"), task.using(unique_key="key").enqueue("keyed"))
+    texts = [job.arguments["text"] for job in await jobs.list()]
+    assert texts == ["first", "parent", "keyed", "child"]
+    assert await ask(database, "SELECT last_value FROM begun") >= 2
 
 
 async def test_a_deferred_statement_that_fails_is_explained_like_any_other(jobs, database):

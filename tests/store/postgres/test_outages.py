@@ -77,9 +77,23 @@ async def test_a_commit_without_an_answer_is_stored_exactly_once(postgres_url, d
         task = jobs.task(echo)
         async with jobs:
             proxy.lose_commit(INSERTED, delivered=delivered)
-            job = await task.using(unique_key="locked by the lost session").enqueue("once")
+            options = {"unique_key": "locked by the lost session", "after": [task.call("child")]}
+            job = await task.using(**options).enqueue("once")
             assert proxy.commits_lost == 1
-            assert [each.id for each in await jobs.list()] == [job.id]
+            assert [each.id for each in await jobs.list()] == [job.id, job.id + 1]
+
+
+@pytest.mark.parametrize("delivered", [True, False])
+@pytest.mark.parametrize("option", ["unique_key", "idempotency_key"])
+async def test_a_new_key_without_an_answer_is_stored_exactly_once(postgres_url, option, delivered):
+    async with Proxy(postgres_url) as proxy:
+        jobs = asyncjobs.JobQueue(proxy.url)
+        task = jobs.task(echo)
+        async with jobs:
+            proxy.lose_commit(b"only once", delivered=delivered)
+            job = await task.using(**{option: "key"}).enqueue("only once")
+            assert proxy.commits_lost == 1
+            assert await jobs.list() == [job]
 
 
 @pytest.mark.parametrize("delivered", [True, False])
@@ -103,14 +117,16 @@ async def test_a_lone_insert_that_arrives_after_it_was_given_up_stores_nothing(p
     task = jobs.task(echo)
     async with jobs:
         store = store_of(jobs)
-        assert await store.write(store._enqueueing._receipt.following().look_up) is None
+        assert await store.write(store._enqueueing[0]._receipt.following().look_up) is None
         with pytest.raises(asyncpg.NotNullViolationError):
             await task.enqueue("under the number that was looked up")
         assert await jobs.list() == []
 
 
-@pytest.mark.parametrize(("key", "marker"), [("key", INSERTED), (None, b"undone")])
-async def test_a_commit_that_a_crash_undid_is_not_mistaken_for_a_later_one(own_server, key, marker):
+@pytest.mark.parametrize(("children", "marker"), [(1, INSERTED), (0, b"undone")])
+async def test_a_commit_that_a_crash_undid_is_not_mistaken_for_a_later_one(
+    own_server, children, marker
+):
     url = own_server.create_database()
 
     async def crash_and_reuse_ids():
@@ -126,9 +142,11 @@ async def test_a_commit_that_a_crash_undid_is_not_mistaken_for_a_later_one(own_s
             proxy.lose_commit(marker, delivered=False, then=crash_and_reuse_ids)
             acknowledged = []
             with suppress(asyncjobs.StoreError):
-                acknowledged.append(await task.using(unique_key=key).enqueue("undone"))
+                acknowledged.append(
+                    await task.using(after=[task.call("")] * children).enqueue("undone")
+                )
             assert proxy.commits_lost == 1
-            assert len(await jobs.list()) == len(acknowledged)
+            assert len(await jobs.list()) == len(acknowledged) * (1 + children)
 
 
 async def test_a_commit_whose_fate_stays_unknown_says_so_and_strands_no_claim(

@@ -74,19 +74,23 @@ async def without_standby(server, monkeypatch):
             await require("")
 
 
-async def test_a_missing_standby_fails_enqueues_and_leaves_no_backend(without_standby, server):
+@pytest.mark.parametrize("children", [0, 1])
+async def test_a_missing_standby_fails_enqueues_and_leaves_no_backend(
+    without_standby, server, children
+):
     jobs, task = without_standby
+    task = task.using(unique_key="key", after=[task.call("child")] * children or None)
     with pytest.raises(asyncjobs.StoreError, match="may or may not be stored"):
-        await task.using(unique_key="key").enqueue("unconfirmed")
+        await task.enqueue("unconfirmed")
 
     async def only_the_usual():
-        return await ask(jobs.database, f"SELECT count(*) <= 3 {OURS}")
+        return await ask(jobs.database, f"SELECT count(*) <= 4 {OURS}")
 
     await eventually(only_the_usual, timeout=5)
     assert not await ask(jobs.database, f"SELECT count(*) {OURS} AND wait_event = 'SyncRep'")
     assert [kind for kind, *_ in await store_of(jobs).hazards()] == ["no-standby"]
     with server.standby():
-        await task.using(unique_key="key").enqueue("confirmed")
+        await task.enqueue("confirmed")
         assert await store_of(jobs).hazards() == []
 
 

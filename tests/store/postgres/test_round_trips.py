@@ -1,11 +1,14 @@
 """How often each operation waits for the server, which is what counts when that is far away."""
 
 import asyncio
+import itertools
 
 import pytest
 
 import asyncjobs
 from asyncjobs.core.model import SECOND
+from asyncjobs.core.steps import Kind, Status, StepRow
+from asyncjobs.store.operations import steps
 from asyncjobs.store.postgres import link
 from tests.support.postgres import Proxy, ask, connected
 from tests.support.queues import eventually, store_of
@@ -45,7 +48,7 @@ async def test_round_trips_of_the_usual_calls(jobs, proxy):
         jobs.task(echo),
         jobs.task(name="grouped", group_by="text", in_order_by="text")(echo),
     )
-    job = await task.enqueue("")
+    job, keys = await task.enqueue(""), itertools.count()
     # Past the last notification, which may have to connect.
     await jobs.counts()
     async with connected(proxy.url) as connection, connection.transaction():
@@ -55,13 +58,46 @@ async def test_round_trips_of_the_usual_calls(jobs, proxy):
             "many": lambda: task.enqueue_many([{"text": ""}] * 50),
             "claim": lambda: claim(jobs, count=1),
             "in order": lambda: grouped.enqueue("a"),
-            "keyed": lambda: task.using(unique_key="key").enqueue(str(len(proxy.requests))),
+            "new key": lambda: task.using(unique_key=next(keys)).enqueue("large" * 1000),
+            "idempotent": lambda: task.using(idempotency_key=next(keys)).enqueue(""),
+            "twin": lambda: task.using(unique_key="key").enqueue(str(next(keys))),
             "borrowed": lambda: task.using(connection=connection).enqueue(""),
             "get": lambda: jobs.get(job.id),
         }
         counted = {name: await round_trips(proxy, call) for name, call in calls.items()}
-    lone = dict.fromkeys(["enqueue", "large", "many", "in order", "get"], 1)
-    assert counted == lone | {"keyed": 3, "borrowed": 4, "claim": 4}
+    lone = dict.fromkeys(
+        ["enqueue", "large", "many", "in order", "new key", "idempotent", "get"], 1
+    )
+    assert counted == lone | {"twin": 4, "borrowed": 4, "claim": 4}
+
+
+async def test_a_step_takes_one_statement(jobs, proxy):
+    await jobs.task(echo).enqueue("")
+    [job], names = await claim(jobs), itertools.count()
+
+    def record():
+        step = StepRow(job.id, f'"{next(names)}"', Kind.STEP, Status.DONE, 0, 0)
+        return store_of(jobs).write(steps.record, [steps.Record(job.claim, step)])
+
+    assert await round_trips(proxy, record) == 3
+    assert len((await store_of(jobs).read(steps.load, [job.id]))[job.id]) == 3
+
+
+async def test_a_plain_enqueue_does_not_wait_for_one_with_a_key(jobs, postgres_url, monkeypatch):
+    for module in ("locks", "transactions"):
+        monkeypatch.setattr(f"asyncjobs.store.postgres.{module}.BRIEF_WAIT", 60_000)
+    task = jobs.task(echo)
+    keyed = task.using(unique_key="key")
+    twin = await keyed.enqueue("first")
+    async with connected(postgres_url) as connection, connection.transaction():
+        await connection.execute("SELECT FROM asyncjobs_jobs FOR UPDATE")
+        merging = asyncio.create_task(keyed.enqueue("second"))
+        waits = """SELECT count(*) FROM pg_stat_activity
+        WHERE wait_event_type = 'Lock' AND datname = current_database()"""
+        await eventually(lambda: ask(postgres_url, waits))
+        await task.enqueue("plain")
+        assert not merging.done()
+    assert (await merging).id == twin.id
 
 
 async def test_a_commit_begins_the_next_transaction_and_gives_it_up_if_unused(
@@ -94,7 +130,7 @@ async def test_a_claim_leaves_the_jobs_whose_callers_have_yet_to_hold_them(jobs)
     earlier = await task.enqueue("earlier")
     await asyncio.sleep(0)
     enqueueing = asyncio.create_task(task.enqueue("on its way"))
-    while store._enqueues_writer.unanswered_since is None:
+    while store._enqueue_writers[0].unanswered_since is None:
         await asyncio.sleep(0)
     since = store.unannounced_since()
     await enqueueing
