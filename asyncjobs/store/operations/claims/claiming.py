@@ -190,7 +190,14 @@ class _Search:
         self.more |= self._choice.more
         if taken:
             ids = [job.id for job in taken]
-            yield Deferred(_CLAIM, rows=len(ids), ids=ids, runner=demand.runner, now=tx.now)
+            yield Deferred(
+                _CLAIM,
+                rows=len(ids),
+                matters_to="asyncjobs_jobs",
+                ids=ids,
+                runner=demand.runner,
+                now=tx.now,
+            )
         if turns is not None:
             yield from turns.finish(taken, tx.now if turn is None else turn)
             self.more |= turns.more

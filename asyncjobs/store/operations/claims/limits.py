@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ....core.model import ITS_KEY, RUNNING, JobRow
 from ...sql import Change, Deferred, Operation, Query, Rows, Transaction
 
+_TABLE = "asyncjobs_starts"
 _STARTS = "SELECT at, earlier, jobs FROM asyncjobs_starts WHERE task = :task"
 _OLDEST = """(SELECT {} FROM asyncjobs_starts WHERE task = rated.task AND at > rated.expired
     ORDER BY at, earlier LIMIT 1)"""
@@ -112,11 +113,12 @@ def record_starts(
         yield Deferred(
             "INSERT INTO asyncjobs_starts SELECT task, :now, earlier, jobs FROM :started AS fresh",
             rows=len(counts),
+            matters_to=_TABLE,
             now=tx.now,
             started=Rows(task=list(counts), earlier=earlier, jobs=list(counts.values())),
         )
         for task, total in zip(counts, earlier, strict=True):
-            yield Deferred(_FORGET, rows=0, task=task, now=tx.now, total=total)
+            yield Deferred(_FORGET, rows=0, matters_to=_TABLE, task=task, now=tx.now, total=total)
     return {
         task: window.opens_at
         for task, window in rated.windows.items()
