@@ -5,10 +5,12 @@ hot path are named tuples, which are as immutable as frozen dataclasses and far 
 """
 
 import json
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
-from typing import Any, Final, Literal, NamedTuple
+from functools import partial
+from typing import Any, Final, Literal, NamedTuple, cast
 
 from . import options
 from .waits import Waits
@@ -163,6 +165,10 @@ class JobRow(NamedTuple):
     # When it became due, if `run_at` has since been moved to its group's turn.
     due_at: int | None = None
     expires_at: int | None = None
+
+
+# `JobRow._make` without its call of Python code, since every job passes through this three times.
+as_job = cast(Callable[[Iterable[Any]], JobRow], partial(tuple.__new__, JobRow))
 
 
 class Ending(StrEnum):

@@ -31,6 +31,7 @@ from .model import (
     JobRow,
     NewJob,
     Outcome,
+    as_job,
     micros,
 )
 from .reenable import Verdict
@@ -46,6 +47,8 @@ CHILDREN_STOP_WITHIN = 30 * SECOND
 CANCEL_REQUESTED = "cancelled on request"
 EXPIRED = "expired"
 _FOR_ITS_BATCH = Waits("its children", children=[(0, LARGEST_ID)], when_due=WhenDue.CANCEL_CHILDREN)
+# Those of the fields after `parent`.
+_DEFAULTS = JobRow(0, 0, 0, 0, 0, 0, 0, "")[JobRow._fields.index("parent") + 1 :]
 
 
 def created(new: NewJob, now: int, parent: int | None = None) -> JobRow:
@@ -55,7 +58,8 @@ def created(new: NewJob, now: int, parent: int | None = None) -> JobRow:
     if run_at is None:
         run_at = now + delay
     state = QUEUED if run_at <= now else DELAYED
-    job = JobRow(0, task, state, priority, run_at, now, attempts, text, metadata, key, parent)
+    given = 0, task, state, priority, run_at, now, attempts, text, metadata, key, parent
+    job = as_job(given + _DEFAULTS)
     if extras is not None:
         is_never_merged = key is not None and (extras.idempotency_key or key.startswith(IN_ORDER))
         job = job._replace(

@@ -21,9 +21,14 @@ def enqueue(
     `is_all` says that the transaction does nothing else.
     """
     now = tx.now
-    jobs = [transitions.created(call, now) for call in calls]
     if not any([call.unique_key or call.extras or call.children for call in calls]):  # noqa: C419 - a list is faster on this hot path
-        return (yield from rows.insert(jobs, is_all=is_all))
+        stored: list[JobRow] = []
+        # A chunk at a time, so that the garbage collector never meets most of these rows.
+        for chunk in chunks(calls):
+            jobs = [transitions.created(call, now) for call in chunk]
+            stored += yield from rows.insert(jobs, is_all=is_all and len(calls) == len(chunk))
+        return stored
+    jobs = [transitions.created(call, now) for call in calls]
     is_all = is_all and not any(call.children for call in calls)
     twin_keys = [(job.task, job.unique_key) for job in jobs if transitions.is_waiting_twin(job)]
     once_keys = [(job.task, job.idempotency_key) for job in jobs if job.idempotency_key]

@@ -1,11 +1,10 @@
 """Reading, writing and deleting job rows, with their large arguments and their tallies."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import Any, NamedTuple, cast
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from ...core.json_text import size, sizes
-from ...core.model import DONE, RUNNING, JobRow
+from ...core.model import DONE, RUNNING, JobRow, as_job
 from .. import inserts
 from ..schema.tables import column_type, columns_of
 from ..sql import CHUNK, Change, Deferred, Insert, Operation, Query, Rows, Transaction, chunks
@@ -49,9 +48,6 @@ _EXTRAS = ("idempotency_key", "group_key", "expires_at")
 
 # A locked job, as it was and as it becomes.
 Move = tuple[JobRow, JobRow]
-
-# `JobRow._make` without its call of Python code, since every job passes through this twice.
-as_job = cast(Callable[[Iterable[Any]], JobRow], partial(tuple.__new__, JobRow))
 
 
 class Deleted(NamedTuple):

@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ....core import transitions
-from ....core.model import BLOCKED, ITS_TURN_IN_GROUP, QUEUED, SECOND, JobRow
+from ....core.model import BLOCKED, ITS_TURN_IN_GROUP, QUEUED, SECOND, JobRow, as_job
 from ...sql import Deferred, Operation, Query, Transaction
 from .. import children, expiry, rows
 from ..lines import keys
@@ -159,7 +159,7 @@ class _Search:
                     **parameters,
                 )
             self.limited |= len(found) >= allowed < count
-            candidates += map(rows.as_job, found)
+            candidates += map(as_job, found)
         candidates.sort(key=lambda job: (-job.priority, job.run_at, job.id))
         return candidates
 

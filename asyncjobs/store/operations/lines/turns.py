@@ -11,7 +11,7 @@ from functools import partial
 from itertools import chain, zip_longest
 
 from ....core.groups import GroupRow
-from ....core.model import ITS_KEY, ITS_TURN_IN_GROUP, JobRow
+from ....core.model import ITS_KEY, ITS_TURN_IN_GROUP, JobRow, as_job
 from ...sql import CHUNK, Operation, Query, Transaction
 from .. import rows
 from ..claims.limits import TaskLimits
@@ -109,7 +109,7 @@ class Turns:
         if not found:
             return firsts
         jobs, unwanted = {line: [head] for line, head in heads.items()}, set(held)
-        for job in map(rows.as_job, found):
+        for job in map(as_job, found):
             if job.id not in unwanted and job.parent not in unwanted:
                 jobs[job.task, job.group_key or ""].append(job)
         for line, its_jobs in jobs.items():
