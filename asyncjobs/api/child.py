@@ -27,6 +27,7 @@ from ..engine.session import Session
 from ..runner import attempt_errors
 from ..runner.processes import messages
 from ..runner.processes.messages import Began, Progress, Raised, Returned, Run, Start
+from ..runner.processes.priority import lower_priority
 from ..runtime import django_db, forks
 from ..runtime.current import current_attempt
 from .queue import JobQueue
@@ -34,8 +35,6 @@ from .running_job import RunningJob
 
 # A loop that reports every step must not keep the runner's event loop busy. In seconds.
 _PROGRESS_EVERY = 0.1
-# When every core is busy, this leaves pages three times the share of a job, as the pacer does.
-_NICENESS = 5
 
 
 class _RunnerSocket:
@@ -201,7 +200,7 @@ async def _call(attempt: _Attempt) -> Returned | Raised:
 
 def main(socket_descriptor: int, parent_pipe: int) -> None:
     os.set_inheritable(parent_pipe, False)
-    os.nice(_NICENESS)
+    lower_priority()
     signal.signal(signal.SIGIO, signal.SIG_DFL)
     # A supervisor may signal every process of the app. The runner then gives the job its grace.
     # Not SIG_IGN, which the programs that a job starts would inherit.

@@ -124,6 +124,17 @@ async def test_a_child_is_used_again_and_errors_end_jobs_as_in_a_thread(sqlite_f
     assert "in misbehave" in caplog.text and "anyio" not in caplog.text
 
 
+async def test_a_child_and_its_session_give_way_to_pages(sqlite_file):
+    jobs = asyncjobs.JobQueue(sqlite_file, processes=1)
+    async with jobs, running(jobs):
+        job = await in_process(jobs, crunching.mirror).enqueue(Point(1, 2))
+        _, pid = await job.result()
+        assert os.getpriority(os.PRIO_PROCESS, pid) == min(os.nice(0) + 5, 19)
+        # Only some kernels schedule by session.
+        session = Path(f"/proc/{pid}/autogroup")
+        await eventually(lambda: not session.exists() or session.read_text().endswith("nice 5\n"))
+
+
 async def test_a_crash_fails_its_attempt_alone_while_another_child_reports_progress(
     sqlite_file, tmp_path
 ):
