@@ -12,9 +12,9 @@ from tests.support.queues import advance, counted, eventually, reaches, running
 DUMPED = sorted({dump.name.rpartition("-")[0] for dump in DUMPS.glob("*-warehouse-*.sql")})
 
 
-@pytest.fixture(params=DUMPED or [None])
+@pytest.fixture(params=[*DUMPED, None])
 async def killed(request, database, monkeypatch):
-    """A database as a killed process left it. Until a format has a dump, it is made afresh."""
+    """A database as a killed process left it: from each dump, and made afresh by this version."""
     monkeypatch.setattr("asyncjobs.store.postgres.liveness.DEAD_AFTER", 1.0)
     monkeypatch.setattr("asyncjobs.store.postgres.liveness.BEAT_EVERY", 0.1)
     if request.param:
