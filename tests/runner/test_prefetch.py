@@ -9,6 +9,7 @@ import pytest
 import asyncjobs
 from asyncjobs.runner import prefetch
 from tests.support.queues import counted, eventually, running
+from tests.support.recovery import claim
 
 
 @pytest.fixture
@@ -98,6 +99,19 @@ async def test_some_jobs_are_claimed_only_for_a_free_slot(
         assert (await jobs.run()).done == 40
     assert prefetched
     assert not set(prefetched) & {job.id for job in specials}
+
+
+async def test_no_job_is_prefetched_past_a_more_urgent_one_that_needs_a_slot(jobs):
+    @jobs.task(concurrency=10, in_order_by="key", priority=9)
+    async def urgent(key): ...
+
+    @jobs.task
+    async def plain(): ...
+
+    # The second is blocked behind the first, and the third is not read.
+    first, *_ = [await urgent.enqueue(key) for key in "aab"]
+    await plain.enqueue_many([{}] * 30)
+    assert [job.id for job in await claim(jobs, count=1, ahead=20, credit=21)] == [first.id]
 
 
 async def test_prefetching_follows_the_pace_of_the_jobs():

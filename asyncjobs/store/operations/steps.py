@@ -72,7 +72,7 @@ class Claims:
 
 def record(tx: Transaction, records: Sequence[Record]) -> Operation[list[bool]]:
     """Write steps. Returns for each whether its claim still held, without which it is dropped."""
-    # In the order of their jobs, in which everyone locks those.
+    # Others lock jobs in the order of their ids too, which avoids most conflicts.
     numbers, steps = zip(*sorted(records, key=attrgetter("step.job")), strict=True)
     fresh = Rows.of(steps)
     if not _ERRORS.isdisjoint(fresh.columns["status"]):

@@ -112,10 +112,15 @@ class Transactions:
         await link.end_any_transaction()
         self._receipt = self._receipt.following()
         self._messages.listen()
+        began = monotonic()
         try:
             ids = await insert.store(link.fetch, link.is_unicode, receipt=self._receipt)
         except Exception as error:
-            if insert.has_keys and isinstance(error, asyncpg.LockNotAvailableError):
+            # The wait for a key is brief. One for the whole table has used up the caller's time.
+            if (
+                isinstance(error, asyncpg.LockNotAvailableError)
+                and monotonic() - began < PATIENCE / 2
+            ):
                 return None
             # The server has said that the statement failed, so it has not committed.
             if isinstance(error, ValueError) or is_refusal(error):

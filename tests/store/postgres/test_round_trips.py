@@ -10,7 +10,7 @@ from asyncjobs.core.model import SECOND
 from asyncjobs.core.steps import Kind, Status, StepRow
 from asyncjobs.store.operations import steps
 from asyncjobs.store.postgres import link
-from tests.support.postgres import Proxy, ask, connected
+from tests.support.postgres import Proxy, ask, connected, shorten_periods
 from tests.support.queues import eventually, store_of
 from tests.support.recovery import claim
 
@@ -98,6 +98,18 @@ async def test_a_plain_enqueue_does_not_wait_for_one_with_a_key(jobs, postgres_u
         await task.enqueue("plain")
         assert not merging.done()
     assert (await merging).id == twin.id
+
+
+async def test_a_keyed_enqueue_waits_only_once_for_a_locked_table(proxy, postgres_url, monkeypatch):
+    shorten_periods(monkeypatch)
+    async with asyncjobs.JobQueue(proxy.url) as jobs, connected(postgres_url) as connection:
+        task = jobs.task(echo)
+        await task.using(unique_key="first").enqueue("")
+        await connection.execute("BEGIN; LOCK asyncjobs_jobs IN SHARE MODE")
+        proxy.requests.clear()
+        with pytest.raises(asyncjobs.StoreError, match="stayed locked"):
+            await task.using(unique_key="second").enqueue("")
+        assert sum(b"second" in each for each in proxy.requests) == 1
 
 
 async def test_a_commit_begins_the_next_transaction_and_gives_it_up_if_unused(

@@ -94,7 +94,7 @@ class Choice:
             its_limits = self._limits_of[tasks[0]]
             limit = allowed = min([count, *(self.room[name] for name in its_limits)])
             if its_limits not in _MAY_PREFETCH:
-                # One more than fits keeps later jobs from passing these.
+                # These need slots. One more than fits shows where the next of them stands.
                 limit = min(allowed, self.slots + 1)
             yield Search(tasks, allowed, limit)
 

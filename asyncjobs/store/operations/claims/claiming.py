@@ -32,6 +32,8 @@ _AWAITED = (
     f"parent IN :awaited AND state BETWEEN {QUEUED - 1} AND {QUEUED}",
 )
 
+_Place = tuple[int, int, int]
+
 
 class Claim(NamedTuple):
     """What a runner gets: its jobs, by the part of the `Demand` that each answers."""
@@ -91,6 +93,8 @@ class _Search:
         self._choice = choice
         self._condition = _NOT_HELD if demand.held else ""
         self._condition += "" if demand.stored_before is None else _STORED_BEFORE
+        # Where in the queue's order the latest search left ready jobs unread, for lack of slots.
+        self._unread_after: list[_Place] = []
         self.limited = self.more = self.was_contended = False
 
     def awaited(self) -> Operation[list[JobRow]]:
@@ -143,6 +147,7 @@ class _Search:
         `only` narrows that to one task. They come as they would be once claimed.
         """
         candidates: list[JobRow] = []
+        self._unread_after = []
         for tasks, allowed, limit in self._choice.searches(count, only) if count > 0 else ():
             found = []
             if limit > 0:
@@ -159,8 +164,11 @@ class _Search:
                     **parameters,
                 )
             self.limited |= len(found) >= allowed < count
-            candidates += map(as_job, found)
-        candidates.sort(key=lambda job: (-job.priority, job.run_at, job.id))
+            jobs = list(map(as_job, found))
+            if 0 < len(jobs) == limit < allowed:
+                self._unread_after.append(max(map(_place, jobs)))
+            candidates += jobs
+        candidates.sort(key=_place)
         return candidates
 
     def _claim(
@@ -186,7 +194,11 @@ class _Search:
                 found = self._choice.in_turn([job for job in found if not job.group_key], offered)
                 found = [job for job in found if job.priority >= turns.least_priority]
             found = yield from self._still_wanted(found)
-        taken = self._choice.take(found, count)
+        if self._unread_after:
+            # No job is prefetched past those.
+            last = min(self._unread_after)
+            count = min(count, max(self._choice.slots, sum(_place(job) <= last for job in found)))
+        taken = self._choice.take(found, count) if count > 0 else []
         self.more |= self._choice.more
         if taken:
             ids = [job.id for job in taken]
@@ -217,3 +229,8 @@ class _Search:
         wanted = yield from keys.free_to_start(tx, wanted)
         self.more |= len(wanted) < len(found)
         return wanted
+
+
+def _place(job: JobRow) -> _Place:
+    """Where a job stands in the queue's order."""
+    return -job.priority, job.run_at, job.id
