@@ -51,6 +51,7 @@ class FixedCredit:
     """So many jobs in all, whatever pages do. With no limit, the runner takes all that is ready."""
 
     waiting_pages: Sequence[WaitingPage] = ()
+    owed = 0
 
     def __init__(self, jobs: int = sys.maxsize) -> None:
         self.jobs = jobs
@@ -93,6 +94,11 @@ class PageCredit:
         # What is earned while a claim is in flight is no part of that claim, and must not lapse.
         self._offered_jobs = 0
         self._offered_pages: list[WaitingPage] = []
+
+    @property
+    def owed(self) -> int:
+        """How many jobs pages have earned, and not yet got."""
+        return self._jobs
 
     def offer(self) -> int:
         self._offered_jobs, self._offered_pages = self._jobs, self.waiting_pages[:]

@@ -96,6 +96,8 @@ class Demands:
     def next(self, ended: Sequence[Attempt], last_commit: CommitTimes) -> Demand | None:
         """What to ask of the commit that records `ended`, if it could start any job."""
         executor, policy = self._executor, self._policy
+        owed = max(self._credit.owed, executor.catch_up.starts)
+        executor.prefetch.size_next_claim(last_commit.elapsed, owed)
         slots, ahead = self._plan_room(ended, last_commit)
         if slots + ahead <= 0:
             return None
@@ -189,7 +191,7 @@ class Demands:
             # A waiting page's jobs start at once or not at all.
             return free, 0
         startable = executor.startable_soon()
-        if (largest := executor.prefetch.largest_claim(last_commit.elapsed)) < startable:
+        if (largest := executor.prefetch.largest_claim) < startable:
             self._is_claiming_in_parts = True
             return largest, 0
         if startable < free:

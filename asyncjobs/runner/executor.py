@@ -114,7 +114,7 @@ class Executor:
         """How many jobs may wait for a thread, at the pace of those that have just ended."""
         calls = self.workers.calls_within(max(horizon(commit_time), _THREADS_AHEAD), ended)
         # A job that waits for a thread holds many objects, which counts beside pages.
-        return min(calls, self.prefetch.largest_claim(commit_time) // 2)
+        return min(calls, self.prefetch.largest_claim // 2)
 
     def take_context(self) -> None:
         """Give jobs the context variables of the app's start-up, or without an app the caller's."""

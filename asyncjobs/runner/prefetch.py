@@ -19,6 +19,8 @@ _COMMITS = 4
 # the GIL from pages for milliseconds, and its objects bring on full garbage collections.
 _PACE_BESIDE_PAGES = 10_000
 _CLAIM_BESIDE_PAGES = 48
+# Many pages keep commits far apart, and a backlog would then get less than its share of the loop.
+_CLAIM_PER_PAGE = 4
 # In seconds: for how long after a page it expects another.
 _PAGES_EXPECTED_FOR = 60.0
 
@@ -33,8 +35,11 @@ class Prefetch:
 
     def __init__(self, slots: int, hand_back: Callable[[list[JobRow]], None]) -> None:
         self._slots = slots
-        # When the app last began a page.
+        # When the app last began a page, and how many it has begun since the last claim.
         self.page_seen_at = -math.inf
+        self.pages_seen = 0
+        # How many jobs the next claim may bring, for free slots and ahead together.
+        self.largest_claim = sys.maxsize
         self._hand_back = hand_back
         self._alarm = Alarm(self._check)
         # Each job with the time after which it must not start.
@@ -46,11 +51,14 @@ class Prefetch:
     def __iter__(self) -> Iterator[JobRow]:
         return (row for _, row in self._jobs)
 
-    def largest_claim(self, commit_time: float) -> int:
-        """How many jobs one claim may bring, for free slots and ahead together."""
+    def size_next_claim(self, commit_time: float, owed: int) -> None:
+        """Set `largest_claim`, which never keeps back the jobs that are `owed` to pages."""
+        pages, self.pages_seen = self.pages_seen, 0
         if monotonic() >= self.page_seen_at + _PAGES_EXPECTED_FOR:
-            return sys.maxsize
-        return max(int(_PACE_BESIDE_PAGES * commit_time), _CLAIM_BESIDE_PAGES)
+            self.largest_claim = sys.maxsize
+        else:
+            paced = int(_PACE_BESIDE_PAGES * commit_time)
+            self.largest_claim = max(_CLAIM_BESIDE_PAGES, paced, _CLAIM_PER_PAGE * pages, owed)
 
     def room(self, ended: Sequence[Attempt], commit_time: float) -> int:
         """How many more it should hold, at the pace of the attempts that have just ended."""
@@ -58,7 +66,7 @@ class Prefetch:
             return 0
         pace = len(ended) / (monotonic() - min([attempt.created for attempt in ended]) + 1e-6)
         wanted = int(pace * horizon(commit_time))
-        most = min(self._slots * _MOST_PER_SLOT, self.largest_claim(commit_time) - self._slots)
+        most = min(self._slots * _MOST_PER_SLOT, self.largest_claim - self._slots)
         return max(min(wanted, most) - len(self._jobs), 0)
 
     def add(self, rows: Sequence[JobRow]) -> None:

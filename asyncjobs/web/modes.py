@@ -66,7 +66,9 @@ class Modes:
         """
         now = monotonic()
         if self._runner is not None:
-            self._runner.prefetch.page_seen_at = now
+            prefetch = self._runner.prefetch
+            prefetch.page_seen_at = now
+            prefetch.pages_seen += 1
         if self.counts_pages:
             if self._settings.mode == "sync" or (self._connection and self._connection.outage):
                 return True

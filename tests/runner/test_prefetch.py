@@ -120,3 +120,14 @@ async def test_prefetching_follows_the_pace_of_the_jobs():
         return prefetch.Prefetch(100, print).room(ended, commit_time=0.005)
 
     assert room_after_jobs_of(10) == 0 < room_after_jobs_of(0.001) <= 1200
+
+
+async def test_claims_beside_pages_are_small_until_the_pages_are_many():
+    claims = prefetch.Prefetch(100, print)
+
+    def largest_after(pages):
+        claims.page_seen_at, claims.pages_seen = time.monotonic(), pages
+        claims.size_next_claim(commit_time=0.001, owed=0)
+        return claims.largest_claim
+
+    assert largest_after(1) < 100 < 150 < largest_after(150)

@@ -5,6 +5,7 @@ import pytest
 
 import asyncjobs
 from asyncjobs.engine import holds
+from asyncjobs.runner import prefetch
 from tests.support.hosts import runner_is_idle, site
 from tests.support.queues import advance, counted, eventually, runners_of, total
 
@@ -269,3 +270,21 @@ async def test_beside_pages_a_backlog_of_waiting_jobs_fills_every_slot(adapter, 
     async with site(adapter, jobs, enqueue_all) as wiki:
         assert await wiki.pages(1) == [200]
         await counted(jobs, done=500)
+
+
+async def test_small_claims_do_not_keep_back_what_a_page_has_earned(
+    adapter, jobs, work, monkeypatch
+):
+    monkeypatch.setattr(prefetch, "_PACE_BESIDE_PAGES", 0)
+    size, largest = prefetch.Prefetch.size_next_claim, []
+
+    def noting(self, *args):
+        size(self, *args)
+        largest.append(self.largest_claim)
+
+    monkeypatch.setattr(prefetch.Prefetch, "size_next_claim", noting)
+    await work.enqueue_many([{}] * 500)
+    async with site(adapter, jobs, run_rate=400) as wiki:
+        await wiki.pages(1)
+        await counted(jobs, done=400)
+    assert 400 in largest
