@@ -1,6 +1,7 @@
 """Small apps on real frameworks and ORMs: a page enqueues, and the job uses the app's database."""
 
 import json
+import re
 import shutil
 import signal
 import sqlite3
@@ -112,4 +113,5 @@ async def test_django_with_its_connections_looked_after(serve, postgres_url):
     notes = [row["text"] for row in await admin.fetch("SELECT text FROM notes")]
     await admin.close()
     assert notes == ["def", "async", "beside a cursor", "reconnects", "last"]
-    assert app.errors.count("failed") == 2
+    failed = re.findall(r"^job \d+ \((\w+)\) failed", app.errors, re.MULTILINE)
+    assert failed == ["save_async", "read_slowly"]

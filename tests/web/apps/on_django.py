@@ -49,8 +49,9 @@ async def read_slowly(text: str) -> None:
     rows = Note.objects.aiterator(chunk_size=1)
     await anext(rows)
     await asyncio.to_thread(sys.stdin.readline)
-    await anext(rows)
-    await rows.aclose()
+    # To the end: Django closes a cursor that is left half read from any thread, at any time.
+    async for _ in rows:
+        pass
 
 
 def add_note(request):
