@@ -232,9 +232,9 @@ class Job(Generic[R_co]):
         """
         session = await self._open_session()
         changed = await bulk.cancel(session.store, JobFilter((self.id,)))
-        if found := await session.store.read(inspection.endings, [self.id]):
-            ended = found[self.id]
-            return bool(changed) and (ended is None or ended.state == CANCELLED)
+        row = await session.store.gather_read(inspection.by_id, self.id)
+        if row is None or row.state >= DONE:
+            return bool(changed) and (row is None or row.state == CANCELLED)
         with suppress(TimeoutError):
             ended = await asyncio.wait_for(session.results.wait(self.id), _CANCEL_PATIENCE)
             return ended is None or ended.state == CANCELLED
@@ -272,7 +272,7 @@ class Job(Generic[R_co]):
     async def steps(self) -> list[Step]:
         """What it has recorded, in the order of beginning. Raises `StoreError`."""
         session = await self._open_session()
-        recorded = (await session.store.read(steps.load, [self.id]))[self.id]
+        recorded = await session.store.gather_read(steps.load, self.id)
         return list(map(shown, in_order(recorded)))
 
     async def watch(self) -> "AsyncIterator[Job[R_co]]":
@@ -302,6 +302,13 @@ class Job(Generic[R_co]):
         return session
 
 
+async def get(session: Session, job_id: int) -> Job[Any] | None:
+    if (row := await session.store.gather_read(inspection.by_id, job_id)) is None:
+        return None
+    await session.catalog.load_tasks_of([row])
+    return Job(session, row)
+
+
 async def find(
     session: Session,
     wanted: JobFilter,
@@ -320,24 +327,23 @@ async def _wait(session: Session, job_id: int, timeout: float | None) -> JobRow:
     in_job = current.in_job()
     deadline = None if timeout is None else session.loop.time() + timeout
     while True:
-        ended = {}
+        row = None
         if not in_job and timeout != 0:
             # An awaited job needs no credit and is not held, so runners look again.
             session.loop.call_soon(session.request_claim)
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(deadline):
-                    ended = {job_id: await session.results.wait(job_id)}
-        ended = ended or await session.store.read(inspection.endings, [job_id])
-        if not ended and in_job:
+                    row = await session.results.wait(job_id)
+        row = row or await session.store.gather_read(inspection.by_id, job_id)
+        if row is None:
+            raise _not_found(job_id)
+        if row.state < DONE and in_job:
             raise UsageError(
                 f"a job may not wait for job {job_id}: jobs that wait can fill every slot and "
                 "deadlock. Make it a child, with `await job.run(name, task.call(...))`."
             )
-        if not ended:
+        if row.state < DONE:
             raise ResultTimeout(f"job {job_id} has not ended after {timeout:g} s")
-        row = ended[job_id]
-        if row is None:
-            raise _not_found(job_id)
         if row.successor is None:
             return row
         job_id = row.successor

@@ -11,7 +11,6 @@ from ..admin import forgetting, statistics, status
 from ..admin.doctor import Finding, diagnose
 from ..core import options, reenable
 from ..core.errors import InvalidValue
-from ..core.model import JobFilter
 from ..core.options import Duration
 from ..engine import from_thread
 from ..engine.definition import Definition, TaskOptions, define
@@ -217,8 +216,7 @@ class JobQueue:
 
     async def get(self, id: int) -> Job[Any] | None:
         """The job with this id, or `None`."""
-        found = await job.find(await self.engine.opened(), JobFilter((selection.job_id(id),)), 1)
-        return found[0] if found else None
+        return await job.get(await self.engine.opened(), selection.job_id(id))
 
     async def list(
         self,

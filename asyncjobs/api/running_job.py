@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, ParamSpec, TypeVar, cast, overload
 
 from ..codec import decode_value, encode_value
-from ..core import options
+from ..core import json_text, options
 from ..core.errors import InvalidType, InvalidValue, SignalTimeout, UsageError
 from ..core.model import micros
 from ..core.options import Duration
@@ -102,9 +102,8 @@ class RunningJob(Job[Any]):
         value.
         """
         text, row = encode_value(value, "the checkpoint"), self._row
-        store = self._session.store
-        saved = [row._replace(checkpoint=text)]
-        if not await store.write(outcomes.save, row.runner or 0, saved, ["checkpoint"]):
+        saved = row._replace(checkpoint=text)
+        if not await self._session.store.gather(outcomes.save, saved, json_text.size(text)):
             raise UsageError(f"job {row.id} is no longer this attempt's, so nothing was saved")
         self._row = self._row._replace(checkpoint=text)
 

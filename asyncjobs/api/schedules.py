@@ -19,7 +19,6 @@ from ..engine.grouping import LONGEST_KEY, Key, key_text
 from ..engine.session import Session
 from ..engine.using import CallOptions
 from ..store.operations import schedules
-from ..store.sql import T, Work
 
 _EXAMPLE = 'schedule("user-7", {"user": 7}, every=60)'
 # The arguments of a whole batch of schedules go into one transaction.
@@ -78,14 +77,19 @@ async def put(
     # Whatever would keep a runner from making its jobs is refused now.
     new_job(session.catalog, definition, encoded, usual, None)
     tasks, schedule = session.catalog.all_ids[definition.handle], from_timing(timing)
-    work = partial(schedules.put, tasks=tasks, key=stored_key, schedule=schedule, arguments=encoded)
-    return info(session.catalog, await _write(session, using, work))
+    wanted = schedules.Wanted(tasks, stored_key, schedule, encoded)
+    if using.connection is None:
+        return info(session.catalog, await session.store.gather(schedules.put, wanted, size))
+    [row] = await session.store.write_on(using.connection, partial(schedules.put, wanted=[wanted]))
+    return info(session.catalog, row)
 
 
 async def remove(session: Session, definition: Definition, using: CallOptions, key: Key) -> bool:
     tasks = session.catalog.all_ids[definition.handle]
     work = partial(schedules.remove, tasks=tasks, key=_stored_key(key))
-    return bool(await _write(session, using, work))
+    if using.connection is None:
+        return bool(await session.store.write(work))
+    return bool(await session.store.write_on(using.connection, work))
 
 
 async def pages(
@@ -101,12 +105,6 @@ async def pages(
         while rows := await store.read(schedules.page, each, after):
             yield rows
             after = rows[-1].schedule_key or ""
-
-
-async def _write(session: Session, using: CallOptions, work: Work[T]) -> T:
-    if using.connection is None:
-        return await session.store.write(work)
-    return await session.store.write_on(using.connection, work)
 
 
 def _stored_key(key: object) -> str:

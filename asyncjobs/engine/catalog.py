@@ -1,7 +1,7 @@
 """A queue's tasks as its open database knows them."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..codec import decode_value
@@ -64,7 +64,7 @@ class Catalog:
 
     async def load(self) -> dict[int, TaskRow]:
         """Every stored task, also those that other programs define."""
-        stored = await self._store.read(tasks.load)
+        stored = await self._store.gather_read(_all_tasks, 0)
         if not stored.keys() >= {task for task, *_ in self.all_ids.values()}:
             # An operator forgot a task that this program still defines.
             async with self._registering:
@@ -174,3 +174,8 @@ class Catalog:
                 "re-enables or cancels them",
                 ", ".join(self.handles[task] for task in sorted(self.never_rescued)),
             )
+
+
+def _all_tasks(tx: Transaction, callers: Sequence[int]) -> Operation[dict[int, dict[int, TaskRow]]]:
+    """The same answer for all, since pages that use other programs' tasks each ask for it."""
+    return dict.fromkeys(callers, (yield from tasks.load(tx)))

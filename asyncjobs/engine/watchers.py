@@ -7,7 +7,7 @@ from contextvars import Context
 from time import monotonic
 
 from ..core.errors import StoreError, UsageError
-from ..core.model import JobFilter, JobRow
+from ..core.model import JobRow
 from ..runtime.current import in_job
 from ..store.base import Store
 from ..store.operations.reports import inspection
@@ -136,9 +136,7 @@ def _changes(
 ) -> Operation[dict[int, tuple[object, JobRow | None]]]:
     marks = yield from inspection.marks(tx, list(known))
     changed = [job_id for job_id, mark in known.items() if marks.get(job_id, ()) != mark]
-    found: dict[int, JobRow] = {}
+    found: dict[int, JobRow | None] = {}
     for ids in chunks(changed):
-        found |= {
-            job.id: job for job in (yield from inspection.find(tx, JobFilter(tuple(ids)), len(ids)))
-        }
-    return {job_id: (marks.get(job_id, ()), found.get(job_id)) for job_id in changed}
+        found |= yield from inspection.by_id(tx, ids)
+    return {job_id: (marks.get(job_id, ()), found[job_id]) for job_id in changed}

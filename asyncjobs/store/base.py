@@ -14,6 +14,7 @@ from ..runtime.current import in_job
 from ..runtime.gil import GilYielder
 from ..runtime.listeners import Listeners
 from .borrowing import is_blocking
+from .gathered_reads import GatheredReads, ReadByIds
 from .group_commit.gathered import SetOperation
 from .group_commit.writer import Commit, Writer
 from .retrying import retry_inside_job
@@ -58,6 +59,7 @@ class Store(ABC):
         self.writer = self._new_writer(self._commit)
         # A store may give enqueues commits of their own, so that they wait for no claim.
         self._enqueue_writers: Sequence[Writer] = ()
+        self._gathered_reads: dict[object, GatheredReads] = {}
         # Added to the clock, so that tests can move time.
         self.clock_offset = 0
         # Called shortly after any process may have changed something, once for several changes.
@@ -74,6 +76,13 @@ class Store(ABC):
         return retry_inside_job(
             lambda: self._gil_yielder.wait(self._read(lambda tx: operation(tx, *args, **kwargs)))
         )
+
+    def gather_read(self, operation: ReadByIds[T], wanted: int) -> Awaitable[T]:
+        """Read one id, with one run of `operation` for it and for those of other callers."""
+        if (reads := self._gathered_reads.get(operation)) is None:
+            reads = GatheredReads(lambda ids: self.read(operation, ids))
+            self._gathered_reads[operation] = reads
+        return retry_inside_job(partial(reads.read, wanted))
 
     def write(
         self,

@@ -13,7 +13,7 @@ from ..core.waits import Waits
 from ..engine.definition import Definition
 from ..runtime.current import CurrentAttempt, current_attempt
 from ..runtime.log import about, logger
-from ..store.retrying import retry_inside_job
+from ..store.operations import steps
 from ..store.sql import nothing
 from . import branches, step_errors
 from .journal import ClaimLost, Journal
@@ -74,7 +74,7 @@ class Run:
     async def make_ready(self) -> None:
         """Load the job's steps. Raises if the run is halted."""
         if not self.journal.is_loaded and not self._is_halted:
-            loading = retry_inside_job(lambda: self._workflows.recorded(self.attempt.row.id))
+            loading = self._workflows.store.gather_read(steps.load, self.attempt.row.id)
             self.journal.load(await self.vital(loading))
         if not self._is_halted:
             return

@@ -1,4 +1,4 @@
-"""What the workflows of one runner share: reading their steps, and being put to sleep."""
+"""What the workflows of one runner share: being put to sleep."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -6,10 +6,8 @@ from contextvars import Context
 from time import monotonic
 from typing import Protocol
 
-from ..core.steps import StepRow
 from ..runtime.alarm import Alarm
 from ..store.base import Store
-from ..store.operations import steps
 from . import branches
 from .waiting import Waiting
 
@@ -36,25 +34,15 @@ class Sleeper(Protocol):
 
 
 class Workflows:
-    """Reads the steps of many jobs at once, and looks after the jobs that wait."""
+    """Looks after the jobs that wait."""
 
     def __init__(self, store: Store, request_claim: Callable[[], None]) -> None:
         self.store = store
         self.request_claim = request_claim
-        self._wanted: list[int] = []
-        self._reading: asyncio.Task[dict[int, list[StepRow]]] | None = None
         self._sleepers: set[Sleeper] = set()
         self._alarm = Alarm(self._begin_looking)
         self._looking: asyncio.Task[None] | None = None
         self._rest_until = 0.0
-
-    async def recorded(self, job: int) -> list[StepRow]:
-        """A job's steps. Jobs that start together share the read."""
-        self._wanted.append(job)
-        if self._reading is None:
-            # Not through the loop's factory, which may be eager and run it before it is assigned.
-            self._reading = asyncio.Task(self._read(), context=Context())
-        return (await asyncio.shield(self._reading))[job]
 
     def look_after(self, sleeper: Sleeper) -> None:
         """Put a job to sleep once it only waits, and until then have it look at its waits."""
@@ -63,10 +51,6 @@ class Workflows:
 
     def forget(self, sleeper: Sleeper) -> None:
         self._sleepers.discard(sleeper)
-
-    async def _read(self) -> dict[int, list[StepRow]]:
-        jobs, self._wanted, self._reading = self._wanted, [], None
-        return await self.store.read(steps.load, jobs)
 
     def _begin_looking(self) -> None:
         if self._looking is None:

@@ -111,8 +111,11 @@ async def test_an_attempt_that_lost_its_claim_changes_nothing(jobs, engine, bala
 
 
 async def test_the_store_refuses_a_claim_that_the_runner_still_believes_in(
-    jobs, start, engine, credit, balance
+    jobs, start, engine, credit, balance, monkeypatch
 ):
+    # Or the runner could notice first, and cancel the job.
+    monkeypatch.setattr("asyncjobs.runner.runner.audit", lambda *_: asyncio.sleep(0))
+
     async def flow(job):
         with engine.begin() as connection:
             connection.execute(text("UPDATE asyncjobs_jobs SET claim = claim + 1"))

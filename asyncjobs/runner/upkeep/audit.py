@@ -36,4 +36,4 @@ async def audit(store: Store, runner: int, executor: Executor, dispatcher: Dispa
         dispatcher.hand_back(claimed.values())
     dispatcher.claims_checked(read_at)
     if progress:
-        await store.write(outcomes.save, runner, progress, _PROGRESS)
+        await store.write(outcomes.save, progress, _PROGRESS)

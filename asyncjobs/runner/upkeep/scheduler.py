@@ -59,8 +59,7 @@ class Scheduler:
             if released:
                 found = await self._store.read(ticks.survey, tasks)
             planned = await self._plan(tasks, found)
-            fire = partial(ticks.fire, tasks=tasks, planned=planned)
-            applied = await self._chunker.write(fire) if planned else 0
+            applied = await self._apply(tasks, planned)
         if not applied:
             # If any was due, another runner has taken it or a transaction holds it.
             return None if found.next_tick is None else (found.next_tick - found.now) / SECOND
@@ -86,6 +85,14 @@ class Scheduler:
             for task, each in self._catalog.definitions.items()
             if self._handles is None or each.handle in self._handles
         }
+
+    async def _apply(self, tasks: ticks.Tasks, plans: dict[ScheduleRow, Tick]) -> int:
+        applied = 0
+        while plans:
+            fire = partial(ticks.fire, tasks=tasks, planned=plans)
+            count, untried = await self._chunker.write(fire)
+            applied, plans = applied + count, {row: plans[row] for row in untried}
+        return applied
 
     async def _release(self, tasks: list[int]) -> int:
         if not tasks or monotonic() < self._next_check_of_waiting:

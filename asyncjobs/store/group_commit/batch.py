@@ -26,6 +26,8 @@ class Item:
     failed: Callable[[Exception], None]
     # Set once it has met a lock: when to stop trying.
     deadline: float = math.inf
+    # If several callers share it: gives an item for each.
+    split: Callable[[], list["Item"]] | None = None
 
 
 @dataclass(slots=True)
@@ -62,7 +64,7 @@ class Batch(NamedTuple):
 
     def one_by_one(self) -> Iterator["Batch"]:
         yield from (Batch([participant], [], []) for participant in self.participants)
-        yield from (Batch([], [item], []) for item in self.items)
+        yield from (Batch([], [item], []) for item in by_caller(self.items))
         yield from (Batch([], [], [enqueue]) for enqueue in self.enqueues)
 
 
@@ -92,6 +94,11 @@ def write(batch: Batch, tx: Transaction) -> Operation[Written]:
         held = Batch([], [], [])
         untried = Batch([], batch.items[len(results) :], too_many)
     return Written(answers, held, untried, tx.follow_ups)
+
+
+def by_caller(items: Sequence[Item]) -> list[Item]:
+    """The same work in items that nobody shares, so that what stops one stops no other."""
+    return [each for item in items for each in (item.split() if item.split else [item])]
 
 
 def resolve(future: asyncio.Future[T], result: T) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..operations.chunking import CHUNK_BYTES
 from ..sql import CHUNK, Operation, P, T, Transaction
-from .batch import reject
+from .batch import Item, reject
 
 # Gives one result for each part, in order.
 SetOperation = Callable[[Transaction, Sequence[P]], Operation[Sequence[T]]]
@@ -28,14 +28,25 @@ class Gathered:
         self._bytes += size
         return len(self._parts) < CHUNK and self._bytes < CHUNK_BYTES
 
-    def work(self, tx: Transaction) -> Operation[Sequence[Any]]:
+    def item(self) -> Item:
+        return Item(self._work, self._committed, self._failed, split=self._split)
+
+    def _work(self, tx: Transaction) -> Operation[Sequence[Any]]:
         return self._operation(tx, self._parts)
 
-    def committed(self, results: Sequence[Any]) -> None:
+    def _committed(self, results: Sequence[Any]) -> None:
         for future, result in zip(self._futures, results, strict=True):
             if not future.done():
                 future.set_result(result)
 
-    def failed(self, error: Exception) -> None:
+    def _failed(self, error: Exception) -> None:
         for future in self._futures:
             reject(future, error)
+
+    def _split(self) -> list[Item]:
+        items = []
+        for part, future in zip(self._parts, self._futures, strict=True):
+            alone = Gathered(self._operation)
+            alone.add(part, 0, future)
+            items.append(Item(alone._work, alone._committed, alone._failed))
+        return items

@@ -11,7 +11,7 @@ from ...core.errors import StoreError
 from ...runtime.alarm import Alarm
 from ...runtime.log import logger
 from ..sql import Work
-from .batch import Batch, Enqueue, Item, Written
+from .batch import Batch, Enqueue, Item, Written, by_caller
 
 _FIRST_PAUSE = 0.01
 _LONGEST_PAUSE = 0.25
@@ -70,7 +70,7 @@ class Postponed:
         if any(map(_is_new, held.writes())):
             self._pause = _FIRST_PAUSE
         # The untried go first, so that every write gets a try.
-        items = [each for each in untried.items if not _is_new(each)] + held.items
+        items = [each for each in untried.items if not _is_new(each)] + by_caller(held.items)
         enqueues = [each for each in untried.enqueues if not _is_new(each)] + held.enqueues
         self._items += self._still_waiting(items)
         self._enqueues += self._still_waiting(enqueues)

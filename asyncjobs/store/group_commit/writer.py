@@ -78,7 +78,7 @@ class Writer:
         gathered = self._gathering.get(operation)
         if gathered is None:
             gathered = self._gathering[operation] = Gathered(operation)
-            self._items.append(Item(gathered.work, gathered.committed, gathered.failed))
+            self._items.append(gathered.item())
             self._wake()
         if not gathered.add(part, size, future):
             del self._gathering[operation]
@@ -147,12 +147,13 @@ class Writer:
         try:
             written: Written = await self._commit(partial(write, batch))
         except Exception as error:
-            if isinstance(error, StoreError) or len(batch.writes()) == 1:
+            one_by_one = [] if isinstance(error, StoreError) else list(batch.one_by_one())
+            if len(one_by_one) < 2:
                 for each in batch.writes():
                     call_safely(each.failed, error)
                 return
             # One bad item must not fail its batch.
-            for alone in batch.one_by_one():
+            for alone in one_by_one:
                 await self._commit_batch(alone)
             return
         if written.follow_ups or any(written.held) or any(written.untried):

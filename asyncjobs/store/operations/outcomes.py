@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from operator import attrgetter
 
 from ...core import blame, transitions
 from ...core.model import DONE, ITS_CANCELLATION, ITS_KEY, NOTHING, RUNNING, Ending, JobRow, Outcome
@@ -13,7 +14,8 @@ from .lines import groups, lines
 from .recovery import runners
 from .rows import WITHOUT_TEXTS
 
-_HOLDS_CLAIM = "job.id = held.id AND job.claim = held.claim AND job.runner = :runner"
+_HAS_CLAIM = "job.id = held.id AND job.claim = held.claim"
+_HOLDS_CLAIM = f"{_HAS_CLAIM} AND job.runner = :runner"
 
 
 def record(
@@ -37,16 +39,25 @@ def record(
 
 
 def save(
-    tx: Transaction, runner: int, jobs: Sequence[JobRow], columns: Sequence[str]
-) -> Operation[int]:
-    """Write these columns of running jobs. Returns how many are still this runner's."""
+    tx: Transaction, jobs: Sequence[JobRow], columns: Sequence[str] = ("checkpoint",)
+) -> Operation[list[bool]]:
+    """Write these columns of running jobs. Returns for each whether its claim still holds."""
+    claims = [(job.id, job.claim, job.runner) for job in jobs]
+    latest = sorted(dict(zip(claims, jobs, strict=True)).values(), key=attrgetter("id"))
     assignments = ", ".join(f"{column} = held.{column}" for column in columns)
-    changed: int = yield Change(
-        f"UPDATE asyncjobs_jobs AS job SET {assignments} FROM :held AS held WHERE {_HOLDS_CLAIM}",
-        runner=runner,
-        held=_claims(jobs, **{name: [getattr(job, name) for job in jobs] for name in columns}),
+    changed = yield Change(
+        f"UPDATE asyncjobs_jobs AS job SET {assignments} FROM :held AS held "
+        f"WHERE {_HAS_CLAIM} AND job.runner = held.runner",
+        held=_claims(
+            latest,
+            **{name: [getattr(job, name) for job in latest] for name in ("runner", *columns)},
+        ),
     )
-    return changed
+    if changed == len(latest):
+        return [True] * len(jobs)
+    sql = "SELECT id, claim, runner FROM asyncjobs_jobs WHERE id IN :ids"
+    stored = set(map(tuple, (yield Query(sql, ids=[job.id for job in latest]))))
+    return [claim in stored for claim in claims]
 
 
 def held_by(tx: Transaction, runner: int) -> Operation[list[JobRow]]:

@@ -10,7 +10,8 @@ from ..sql import CHUNK, Change, Operation, Query, Rows, Transaction
 _COLUMNS = ", ".join(ScheduleRow._fields)
 _ADD = inserts.insert_if_new("asyncjobs_schedules", ScheduleRow._fields)
 _SAVE = inserts.upsert("asyncjobs_schedules", ScheduleRow._fields)
-_BY_KEY = "task = :task AND schedule_key = :key"
+_FOUND = ", ".join(f"found.{name}" for name in ScheduleRow._fields)
+_LOCK_BY_KEY = "task = line.task AND schedule_key = line.schedule_key LIMIT 1 FOR UPDATE"
 
 # In a query of asyncjobs_tasks, the earliest tick of a task's schedules that do not wait.
 NEXT_TICK = """(SELECT next_tick FROM asyncjobs_schedules
@@ -22,6 +23,31 @@ class Summary(NamedTuple):
 
     total: int = 0
     next_tick: int | None = None
+
+
+class Wanted(NamedTuple):
+    """A schedule to store. `tasks` are the ids of one task, as in `Registered`."""
+
+    tasks: Sequence[int]
+    key: str
+    schedule: Schedule
+    arguments: str
+
+    @property
+    def name(self) -> tuple[int, str]:
+        return self.tasks[0], self.key
+
+    def as_new(self, now: int) -> ScheduleRow:
+        tasks, key, schedule, arguments = self
+        return ScheduleRow(
+            tasks[0], key, *schedule.timing, now, schedule.next_tick(now), arguments=arguments
+        )
+
+    def in_place_of(self, old: ScheduleRow, now: int) -> ScheduleRow:
+        if old.timing == self.schedule.timing:
+            return old._replace(arguments=self.arguments)
+        last_tick = restarted(old.last_tick, old.next_tick, now)
+        return self.as_new(last_tick)._replace(scheduled_job=old.scheduled_job)
 
 
 def select(where: str, /, **parameters: Any) -> Operation[list[ScheduleRow]]:
@@ -36,36 +62,29 @@ def save(rows: Sequence[ScheduleRow]) -> Operation[None]:
         yield Change(_SAVE, fresh=Rows.of(rows))
 
 
-def put(
-    tx: Transaction, tasks: Sequence[int], key: str, schedule: Schedule, arguments: str
-) -> Operation[ScheduleRow]:
-    """Store a schedule. One that replaces another goes on from its ticks and its last job.
-
-    `tasks` are the ids of one task, as in `Registered`.
-    """
-    task, *superseded = tasks
-    if superseded:
-        yield from remove(tx, superseded, key)
+def put(tx: Transaction, wanted: Sequence[Wanted]) -> Operation[list[ScheduleRow]]:
+    """Store schedules. One that replaces another goes on from its ticks and its last job."""
     # With this lock, a write that meets an app's transaction is postponed and holds up no other.
     yield from tx.lock_queue()
-    new = ScheduleRow(
-        task, key, *schedule.timing, tx.now, schedule.next_tick(tx.now), arguments=arguments
-    )
-    # Another transaction may delete the row that was in the way before this one has locked it.
-    while not (yield Change(_ADD, fresh=Rows.of([new]))):
-        for old in (yield from select(f"{_BY_KEY} FOR UPDATE", task=task, key=key)):
-            if old.timing == new.timing:
-                new = old._replace(arguments=arguments)
-            else:
-                last_tick = restarted(old.last_tick, old.next_tick, tx.now)
-                new = new._replace(
-                    last_tick=last_tick,
-                    next_tick=schedule.next_tick(last_tick),
-                    scheduled_job=old.scheduled_job,
-                )
-            yield from save([] if new == old else [new])
-            return new
-    return new
+    for (_, *superseded), key, _, _ in wanted:
+        if superseded:
+            yield from remove(tx, superseded, key)
+    firsts = {each.name: each.as_new(tx.now) for each in reversed(wanted)}
+    stored: dict[tuple[int, str | None], ScheduleRow] = {}
+    # Another transaction may delete a row that was in the way before this one has locked it.
+    while missing := [row for name, row in firsts.items() if name not in stored]:
+        fresh = Rows.of(missing)
+        if (yield Change(_ADD, fresh=fresh)) < len(missing):
+            keys = Rows(**{name: fresh.columns[name] for name in ("task", "schedule_key")})
+            sql = f"SELECT {_FOUND} {tx.for_each_line(_LOCK_BY_KEY, 'asyncjobs_schedules')}"
+            missing = list(map(ScheduleRow._make, (yield Query(sql, lines=keys))))
+        stored |= {(row.task, row.schedule_key): row for row in missing}
+    latest, answers = dict(stored), []
+    for each in wanted:
+        latest[each.name] = each.in_place_of(latest[each.name], tx.now)
+        answers.append(latest[each.name])
+    yield from save([row for name, row in latest.items() if row != stored[name]])
+    return answers
 
 
 def remove(tx: Transaction, tasks: Sequence[int], key: str) -> Operation[int]:
@@ -94,7 +113,7 @@ def move(source: int, target: int) -> Operation[None]:
 
 
 def find(tx: Transaction, task: int, key: str) -> Operation[list[ScheduleRow]]:
-    return select(_BY_KEY, task=task, key=key)
+    return select("task = :task AND schedule_key = :key", task=task, key=key)
 
 
 def page(tx: Transaction, task: int, after: str) -> Operation[list[ScheduleRow]]:

@@ -92,10 +92,11 @@ def survey(tx: Transaction, tasks: Tasks, most: int = BATCH, lock: str = "") -> 
 
 def fire(
     tx: Transaction, share: float, tasks: Tasks, planned: Mapping[ScheduleRow, Tick]
-) -> Operation[int]:
-    """Apply the plans for schedules that have not changed since. Returns how many it applied.
+) -> Operation[tuple[int, list[ScheduleRow]]]:
+    """Apply the plans for schedules that have not changed since.
 
-    A tick stays due while its task is disabled, its previous job is live or its key is held.
+    Returns how many it applied, and the schedules that held keys left it no time to try. A tick
+    stays due while its task is disabled, its previous job is live or its key is held.
     """
     if any(row.schedule_key is None for row in planned):
         yield from tx.lock_queue()
@@ -108,8 +109,10 @@ def fire(
         jobs = yield from enqueueing.enqueue(tx, [job for row in rows if (job := ticks[row].job)])
         return [(row, job.id) for row, job in zip(rows, jobs, strict=True)]
 
-    enqueued = dict((yield from tx.around_locks(ready, enqueue)).results)
-    changed = []
+    results, _, untried = yield from tx.around_locks(ready, enqueue)
+    for row in untried:
+        del ticks[row]
+    enqueued, changed = dict(results), []
     for row, (last_tick, next_tick, job) in ticks.items():
         if job is None or row in enqueued:
             last_job = enqueued.get(row, row.scheduled_job)
@@ -123,7 +126,7 @@ def fire(
         changed.append(new)
     yield from schedules.save([row for row in changed if row.schedule_key is not None])
     yield from _save_own([row for row in changed if row.schedule_key is None])
-    return len(changed)
+    return len(changed), untried
 
 
 def awaited_jobs(tx: Transaction, tasks: list[int]) -> Operation[tuple[int, list[int]]]:

@@ -9,7 +9,7 @@ import asyncjobs
 from asyncjobs.core.steps import Kind, Status, StepRow
 from asyncjobs.store import base
 from asyncjobs.store.operations import steps
-from asyncjobs.store.postgres import hazards
+from asyncjobs.store.postgres import hazards, locks
 from asyncjobs.store.sql import nothing
 from tests.support.postgres import ask, connected
 from tests.support.queues import advance, counted, eventually, reaches, running, store_of
@@ -111,6 +111,13 @@ async def test_a_job_gives_way_at_once_to_a_twin_that_is_locked(jobs):
             await reaches(jobs, job, "cancelled")
 
 
+@pytest.fixture
+def one_held_key_per_commit(monkeypatch):
+    """As with a distant server, where finding one takes all the time that a commit has for it."""
+    monkeypatch.setattr(locks, "_LONGEST_SEARCH", 1e-9)
+
+
+@pytest.mark.usefixtures("one_held_key_per_commit")
 async def test_a_dead_runners_other_jobs_are_rescued_beside_a_held_key(jobs, caplog):
     task = jobs.task(echo)
     held, free = [await task.using(unique_key=key).enqueue(key) for key in ("held", "free")]
@@ -124,6 +131,7 @@ async def test_a_dead_runners_other_jobs_are_rescued_beside_a_held_key(jobs, cap
     assert "failed" not in caplog.text
 
 
+@pytest.mark.usefixtures("one_held_key_per_commit")
 async def test_other_schedules_tick_beside_one_whose_key_is_held(jobs):
     @jobs.task(every=60, unique=True)
     async def held(): ...
@@ -148,6 +156,31 @@ async def test_cancelling_a_locked_job_waits_by_itself(jobs):
         assert not cancelling.done()
     assert await cancelling
     await counted(jobs, cancelled=1, queued=1)
+
+
+async def test_a_signal_to_a_locked_job_holds_up_none_that_is_sent_with_it(jobs):
+    task = jobs.task(echo)
+    held, free = [await task.using(unique_key=key).enqueue(key) for key in ("held", "free")]
+    async with holding(task, jobs.database, "held"):
+        waiting, other = (asyncio.create_task(job.signal("go")) for job in (held, free))
+        assert await other
+        assert not waiting.done()
+    assert await waiting
+
+
+async def test_a_schedule_in_an_open_transaction_holds_up_none_that_is_made_with_it(jobs):
+    task = jobs.task(echo)
+
+    def schedule(task, key, text):
+        return asyncio.create_task(task.schedule(key, {"text": text}, every=60))
+
+    async with holding(task, jobs.database) as connection:
+        await schedule(task.using(connection=connection), "held", "inside")
+        waiting, other = schedule(task, "held", "later"), schedule(task, "free", "free")
+        await other
+        assert not waiting.done()
+    await waiting
+    assert [each.arguments["text"] for each in await jobs.schedules()] == ["free", "later"]
 
 
 async def test_an_app_that_races_a_claim_keeps_no_lock_on_the_running_job(jobs):

@@ -8,7 +8,7 @@ import pytest
 import asyncjobs
 from asyncjobs.core.model import SECOND
 from asyncjobs.core.steps import Kind, Status, StepRow
-from asyncjobs.store.operations import steps
+from asyncjobs.store.operations import outcomes, steps
 from asyncjobs.store.postgres import link
 from tests.support.postgres import Proxy, ask, connected, shorten_periods
 from tests.support.queues import eventually, store_of
@@ -69,6 +69,58 @@ async def test_round_trips_of_the_usual_calls(jobs, proxy):
         ["enqueue", "large", "many", "in order", "new key", "idempotent", "get"], 1
     )
     assert counted == lone | {"twin": 4, "borrowed": 4, "claim": 4}
+
+
+async def test_calls_that_are_made_at_once_share_their_round_trips(jobs, proxy):
+    task, keys = jobs.task(echo), itertools.count()
+    await task.enqueue_many([{"text": ""}] * 50)
+    claimed, stored = await claim(jobs), await jobs.list()
+
+    async def look_at_result(job):
+        with pytest.raises(asyncjobs.ResultTimeout):
+            await job.result(0)
+
+    def save_checkpoint(job):
+        row = next(row for row in claimed if row.id == job.id)
+        return store_of(jobs).gather(outcomes.save, row._replace(checkpoint="1"), 1)
+
+    def for_all(call):
+        return lambda: asyncio.gather(*map(call, stored))
+
+    async with asyncjobs.JobQueue.existing(proxy.url) as other_program:
+        calls = {
+            "get": lambda job: jobs.get(job.id),
+            "get elsewhere": lambda job: other_program.get(job.id),
+            "result": look_at_result,
+            "steps": lambda job: job.steps(),
+            "checkpoint": save_checkpoint,
+            "signal": lambda job: job.signal("go"),
+            "new schedule": lambda job: task.schedule(next(keys), {"text": ""}, every=60),
+            "schedule": lambda job: task.schedule(job.id, {"text": str(next(keys))}, every=60),
+        }
+        counted = {name: await round_trips(proxy, for_all(call)) for name, call in calls.items()}
+    assert counted == dict.fromkeys(["get", "result", "steps"], 1) | {
+        "get elsewhere": 2,
+        "checkpoint": 3,
+        "signal": 5,
+        "new schedule": 3,
+        "schedule": 5,
+    }
+
+
+async def test_round_trips_of_operators_calls(jobs, proxy):
+    task = jobs.task(echo)
+    stored = await task.enqueue_many([{"text": ""}] * 3)
+    to_cancel, to_retry = iter(stored), iter(stored)
+    calls = {
+        "cancel": lambda: next(to_cancel).cancel(),
+        "retry": lambda: jobs.retry(next(to_retry)),
+        "disable": lambda: jobs.disable(task),
+        "list": jobs.list,
+        "counts": jobs.counts,
+    }
+    counted = {name: await round_trips(proxy, call) for name, call in calls.items()}
+    assert counted == {"cancel": 6, "retry": 7, "disable": 3, "list": 1, "counts": 4}
 
 
 async def test_a_step_takes_one_statement(jobs, proxy):

@@ -27,12 +27,11 @@ _PRUNE_ALL_EVERY = 3600.0
 
 
 async def cancel(store: Store, wanted: JobFilter) -> int:
+    census: stuck.Census | None = None
     abandoned: Collection[tuple[int, int]] = ()
-    if wanted.states is None or RUNNING in wanted.states:
-        census = await stuck.census(store)
-        abandoned = {(job.id, job.claim) for job in census.running if census.is_stuck(job)}
 
-    def step(tx: Transaction, ids: Sequence[int]) -> Operation[int]:
+    def step(tx: Transaction, ids: Sequence[int]) -> Operation[tuple[int, bool]]:
+        """Returns how many it changed, and whether any of the jobs has children."""
         yield from tx.lock_queue()
         moves = [
             (
@@ -46,13 +45,19 @@ async def cancel(store: Store, wanted: JobFilter) -> int:
             )
             for job in (yield from searching.lock(tx, wanted, ids))
         ]
-        return len((yield from changes.apply(tx, moves)))
+        return len((yield from changes.apply(tx, moves))), any(job.children for job, _ in moves)
 
     chunker, changed = Chunker(store), 0
-    async for ids in matching_ids(store, wanted):
+    async for found in searching.scan(store, wanted):
+        if census is None and any(state == RUNNING for _, _, state in found):
+            census = await stuck.census(store)
+            abandoned = {(job.id, job.claim) for job in census.running if census.is_stuck(job)}
+        ids = [job for job, _, _ in found]
         # Checking a search again reads large arguments, which then count as they do for a delete.
-        changed += sum(await chunker.each(ids, step, deletes=wanted.content is not None))
-        await children.finish_cancelling(store, since=ids[0])
+        done = await chunker.each(ids, step, deletes=wanted.content is not None)
+        changed += sum(count for count, _ in done)
+        if any(has_children for _, has_children in done):
+            await children.finish_cancelling(store, since=ids[0])
     return changed
 
 

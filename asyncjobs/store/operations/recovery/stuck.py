@@ -10,7 +10,7 @@ from ....core.model import RUNNING, SECOND, JobRow, RunnerRow
 from ....core.reenable import Verdict
 from ....core.task_row import TaskRow
 from ...base import Store
-from ...sql import Operation, Query, Transaction
+from ...sql import Operation, Partial, Query, Transaction
 from .. import changes, rows, tasks
 from ..chunker import Chunker
 from . import runners
@@ -110,7 +110,7 @@ async def take_back(store: Store, rescues: Sequence[Rescue], explicit: bool) -> 
     """Take jobs from their runners, unless they have moved on since."""
     by_claim = {(each.job.id, each.job.claim): each for each in rescues}
 
-    def step(tx: Transaction, ids: Sequence[int]) -> Operation[list[JobRow]]:
+    def step(tx: Transaction, ids: Sequence[int]) -> Operation[Partial[rows.Move, JobRow]]:
         yield from tx.lock_queue()
         moves = [
             (job, by_claim[job.id, job.claim].applied_to(job, tx.now, explicit))
@@ -118,12 +118,17 @@ async def take_back(store: Store, rescues: Sequence[Rescue], explicit: bool) -> 
             if job.state == RUNNING and (job.id, job.claim) in by_claim
         ]
         if explicit:
-            return (yield from changes.apply(tx, moves))
+            return Partial((yield from changes.apply(tx, moves)), [], [])
         # The next sweep takes those whose keys an app's transaction holds. An operator waits.
-        return (yield from tx.around_locks(moves, partial(changes.apply, tx))).results
+        return (yield from tx.around_locks(moves, partial(changes.apply, tx)))
 
-    taken = await Chunker(store).each(sorted(each.job.id for each in rescues), step)
-    return [job for chunk in taken for job in chunk]
+    chunker, taken = Chunker(store), []
+    untried = [each.job.id for each in rescues]
+    while untried:
+        written = await chunker.each(sorted(untried), step)
+        taken += [job for chunk in written for job in chunk.results]
+        untried = [job.id for chunk in written for job, _ in chunk.untried]
+    return taken
 
 
 class _Snapshot(NamedTuple):

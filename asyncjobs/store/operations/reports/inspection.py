@@ -18,13 +18,14 @@ from ....core.model import (
     JobRow,
 )
 from ...schema.tables import BEHIND_GROUP, BEHIND_KEY, UNSUCCESSFUL
-from ...sql import CHUNK, Operation, Query, Transaction
+from ...sql import CHUNK, Operation, Query, Rows, Transaction
 from .. import rows, tallies
 
 _IN_STATE = {
     QUEUED: f"(state = {QUEUED} OR state = {BLOCKED} OR (state = {DELAYED} AND run_at <= :now))",
     DELAYED: f"(state = {DELAYED} AND run_at > :now)",
 }
+_LIVE_CHILDREN = f"(SELECT count(*) FROM asyncjobs_jobs WHERE parent = job.id AND state < {DONE})"
 
 
 def matching(tx: Transaction, wanted: JobFilter) -> tuple[str, dict[str, Any]]:
@@ -95,14 +96,14 @@ def find(
         after=after,
         **parameters,
     )
-    shown = []
-    for job in jobs if brief else (yield from rows.with_arguments(jobs)):
-        if job.children and job.progress is None and _is_about_its_children(job):
-            live = yield from count(tx, JobFilter(parent=job.id), f"state < {DONE}")
-            job = job._replace(progress=1 - live / job.children)
-        state = transitions.state_at(job, tx.now)
-        shown.append(job if state == job.state else job._replace(state=state))
-    return shown
+    return (yield from _as_shown(tx, jobs if brief else (yield from rows.with_arguments(jobs))))
+
+
+def by_id(tx: Transaction, ids: Sequence[int]) -> Operation[dict[int, JobRow | None]]:
+    """These jobs as users see them, and `None` for those that are gone."""
+    jobs = yield from rows.select("id IN :ids", ids=list(ids), bulky=True)
+    shown = yield from _as_shown(tx, (yield from rows.with_arguments(jobs)))
+    return dict.fromkeys(ids) | {job.id: job for job in shown}
 
 
 def children(
@@ -132,9 +133,7 @@ def marks(tx: Transaction, ids: Sequence[int]) -> Operation[dict[int, tuple[obje
     """For each of these jobs that is stored, a value that changes with its state or progress."""
     found = yield Query(
         f"""SELECT id, state, state = {DELAYED} AND run_at <= :now, claim, progress,
-            progress_message, CASE WHEN awaits IN {FOR_CHILDREN} THEN (
-                SELECT count(*) FROM asyncjobs_jobs WHERE parent = job.id AND state < {DONE}
-            ) END
+            progress_message, CASE WHEN awaits IN {FOR_CHILDREN} THEN {_LIVE_CHILDREN} END
         FROM asyncjobs_jobs AS job WHERE id IN :ids""",
         ids=list(ids),
         now=tx.now,
@@ -142,9 +141,9 @@ def marks(tx: Transaction, ids: Sequence[int]) -> Operation[dict[int, tuple[obje
     return {job: tuple(mark) for job, *mark in found}
 
 
-def count(tx: Transaction, wanted: JobFilter, condition: str = "true") -> Operation[int]:
+def count(tx: Transaction, wanted: JobFilter) -> Operation[int]:
     where, parameters = matching(tx, wanted)
-    sql = f"SELECT count(*) FROM asyncjobs_jobs WHERE {where} AND {condition}"
+    sql = f"SELECT count(*) FROM asyncjobs_jobs WHERE {where}"
     [[found]] = yield Query(sql, **parameters)
     return int(found)
 
@@ -186,7 +185,22 @@ def endings(tx: Transaction, ids: Sequence[int]) -> Operation[dict[int, JobRow |
     return found
 
 
+def _as_shown(tx: Transaction, jobs: list[JobRow]) -> Operation[list[JobRow]]:
+    """With their states at this moment, and for a parent the share of its children that ended."""
+    live: dict[int, int] = {}
+    if parents := [job.id for job in jobs if job.progress is None and _is_about_its_children(job)]:
+        sql = f"SELECT id, {_LIVE_CHILDREN} FROM :parents AS job"
+        live = dict((yield Query(sql, parents=Rows(id=parents))))
+    shown = []
+    for job in jobs:
+        if job.children and job.id in live:
+            job = job._replace(progress=1 - live[job.id] / job.children)
+        state = transitions.state_at(job, tx.now)
+        shown.append(job if state == job.state else job._replace(state=state))
+    return shown
+
+
 def _is_about_its_children(parent: JobRow) -> bool:
     """Whether it waits for its children, or has only just stopped waiting."""
     is_next = parent.state <= QUEUED or (parent.state == RUNNING and parent.claim == 1)
-    return parent.awaits in FOR_CHILDREN or is_next
+    return bool(parent.children) and (parent.awaits in FOR_CHILDREN or is_next)

@@ -89,8 +89,9 @@ async def scan(
     `enough` says how many the caller is likely to need.
     """
     # Jobs enqueued meanwhile are not covered, or a busy queue would never let this end.
-    last = (await store.read(viewing.moment)).last_id
-    wanted = replace(wanted, up_to=last if wanted.up_to is None else min(wanted.up_to, last))
+    if wanted.ids is None or newest_first:
+        last = (await store.read(viewing.moment)).last_id
+        wanted = replace(wanted, up_to=last if wanted.up_to is None else min(wanted.up_to, last))
     length = _SHORTEST
     most = CHUNK if wanted.content is None else _MOST_CANDIDATES
     at_once = max(1, min(enough, most))
