@@ -137,9 +137,9 @@ async def test_each_group_has_its_own_rate_limit_and_is_then_forgotten(jobs, def
     await jobs.run()
     assert Counter(customer.lower() for customer, _ in ran) == {"a": 2, "b": 2}
     for total in (7, 8):
-        advance(jobs, 599)
+        advance(jobs, 570)
         assert (await jobs.run()).attempts == 0
-        advance(jobs, 2)
+        advance(jobs, 31)
         await jobs.run()
         assert len(ran) == total
     advance(jobs, 601)

@@ -8,7 +8,9 @@ from tests.support.queues import advance, counted, eventually, reaches, running,
 
 
 @pytest.mark.parametrize("concurrency", [1, 7])
-async def test_higher_priority_first_then_oldest_across_tasks(database, concurrency):
+async def test_higher_priority_first_then_oldest_across_tasks(database, concurrency, monkeypatch):
+    # Of the jobs that have a slot, those of a task that seems cheap would start first.
+    monkeypatch.setattr("asyncjobs.runner.pacing.pacer.NEGLIGIBLE", float("inf"))
     jobs, order = asyncjobs.JobQueue(database, concurrency=concurrency), []
 
     async def note(n):

@@ -176,4 +176,4 @@ async def test_other_scripts_are_laid_out_and_found_and_a_bad_title_is_explained
     await jobs.run()
     await expect(page.get_by_role("status")).to_contain_text("index_search is done")
     await expect(page.locator("mark")).to_have_text("蕨类")
-    await expect(page.get_by_label("Search")).to_have_value("蕨类|")
+    await expect(page.get_by_role("searchbox")).to_have_value("蕨类|")
