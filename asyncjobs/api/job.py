@@ -215,7 +215,7 @@ class Job(Generic[R_co]):
         """
         seconds = options.optional_seconds("timeout", timeout)
         session = await self._open_session()
-        row = await _wait(session, self.id, seconds)
+        row = await self._ended(session, seconds)
         if row.state != DONE:
             raise JobFailed(row.id, self.task, STATES[row.state], history.last_error(row) or "")
         definition = session.catalog.definitions.get(row.task)
@@ -291,6 +291,9 @@ class Job(Generic[R_co]):
                 if row.state >= DONE:
                     return
 
+    async def _ended(self, session: Session, timeout: float | None) -> JobRow:
+        return await _wait(session, self.id, timeout)
+
     async def _open_session(self) -> Session:
         session = await self._session.latest()
         # In another database, the same id is another job.
@@ -300,6 +303,15 @@ class Job(Generic[R_co]):
                 f"{session.store.name}"
             )
         return session
+
+
+class EndedChild(Job[R_co]):
+    """From `run_all`. Its result is that of the snapshot, so that a replay gets the same."""
+
+    __slots__ = ()
+
+    async def _ended(self, session: Session, timeout: float | None) -> JobRow:
+        return self._row
 
 
 async def get(session: Session, job_id: int) -> Job[Any] | None:

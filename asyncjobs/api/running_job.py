@@ -22,13 +22,14 @@ from ..store.operations import outcomes
 from ..workflow import children
 from ..workflow.journal import stored_name
 from ..workflow.workflow import Workflow
-from .job import Job
+from .job import EndedChild, Job
 from .steps import Signal, signal_of
 from .task import Task
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_ENQUEUES = (Task.enqueue, Task.enqueue_sync, Task.enqueue_many)
 _LONGEST_MESSAGE = 500
 
 
@@ -122,6 +123,11 @@ class RunningJob(Job[Any]):
         """
         if isinstance(function, Task):
             function = function.definition.function
+        elif getattr(function, "__func__", None) in _ENQUEUES:
+            raise InvalidType(
+                f"step {name!r} would return a Job, which cannot be recorded, so nothing was "
+                "enqueued. Enqueue in a function that returns job.id, and make that the step."
+            )
         elif not callable(function):
             stored_name(name, "a step")
             if asyncio.iscoroutine(function):
@@ -142,7 +148,7 @@ class RunningJob(Job[Any]):
         """Store children, and wait until all have ended, in any way. Returns them in order."""
         checked = checked_children(self._session.catalog.defined, calls, "job.run_all")
         rows = await children.run_all(self.workflow, self._session, name, checked)
-        return [Job(self._session, row) for row in rows]
+        return [EndedChild(self._session, row) for row in rows]
 
     async def sleep(self, name: str, duration: Duration | datetime, /) -> None:
         """Wait for so long from when this was first reached, or until a time."""
@@ -169,9 +175,7 @@ class RunningJob(Job[Any]):
         )
         if settled.step.status == Status.TIMED_OUT:
             listed = " or ".join(map(repr, (signal, *others)))
-            raise workflow.run.journal.raised(
-                SignalTimeout(f"no signal {listed} came in time"), key
-            )
+            raise workflow.run.raised(SignalTimeout(f"no signal {listed} came in time"), key)
         return signal_of(settled.step)
 
     async def once(self, name: str, *, connection: object) -> bool:

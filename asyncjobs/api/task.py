@@ -127,6 +127,12 @@ class Task(Generic[P, R]):
                 pause_at = clock() + _SLICE
         if not encoded:
             return []
+        if self._options.idempotency_key is not None and len(set(encoded)) > 1:
+            raise InvalidValue(
+                "an idempotency_key stands for one job, so only the first of these calls would "
+                "run, and none was stored. Enqueue each with a key of its own, or give them as "
+                "after= to one job that has the key."
+            )
         metadata = current_metadata(self._engine.settings)
         return await self._store(self._engine.current(), encoded, metadata)
 

@@ -2,9 +2,8 @@
 
 import asyncio
 import json
-import sys
 from time import monotonic
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from ..admin.wording import amount, span
 from ..core.history import LONGEST_ERROR
@@ -49,9 +48,8 @@ class Ended(NamedTuple):
 class Report:
     """Counts the attempts of a run, and prints its progress and its result, as text or JSON."""
 
-    def __init__(self, *, as_json: bool) -> None:
-        # Kept, since what jobs print is sent elsewhere while JSON is being written.
-        self._json = sys.stdout if as_json else None
+    def __init__(self, json_file: TextIO | None) -> None:
+        self._json = json_file
         self._began = monotonic()
         self._done = self._errors = self._unfit = 0
         self._first_misfit: str | None = None

@@ -6,8 +6,9 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from datetime import datetime
+from typing import TextIO
 
 _ERASE_LINE = "\r\x1b[K"
 
@@ -71,6 +72,18 @@ def set_up() -> Iterator[None]:
         yield
     finally:
         sys.stdout.flush()
+
+
+@contextmanager
+def reserved_stdout() -> Iterator[TextIO]:
+    """Standard output for the caller alone. What jobs and their processes print goes to stderr."""
+    sys.stdout.flush()
+    with open(os.dup(1), "w") as reserved, redirect_stdout(sys.stderr):
+        os.dup2(2, 1)
+        try:
+            yield reserved
+        finally:
+            os.dup2(reserved.fileno(), 1)
 
 
 def _erasure() -> str:

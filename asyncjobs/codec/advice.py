@@ -11,6 +11,7 @@ _FOR_A_SECRET = "which would be stored as plain text; read the secret in the job
 _FOR_A_RECORD = "which is read by name and by position; pass dict(row) or tuple(row)"
 _FOR_A_SESSION = "which belongs to its caller; open one in the job"
 _BY_NAME = {
+    "asyncjobs.Job": "a snapshot of a job; pass its .id",
     "asyncpg.Record": _FOR_A_RECORD,
     "psycopg2.DictRow": _FOR_A_RECORD,
     "sqlite3.Row": _FOR_A_RECORD,

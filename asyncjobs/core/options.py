@@ -30,7 +30,7 @@ def seconds(option: str, value: object, *, positive: bool = False) -> float:
         raise InvalidType(expected(option, "a number of seconds or a timedelta", value))
     if not 0 <= number <= LONGEST_SECONDS or (positive and number == 0):
         least = "above 0" if positive else "0 or more"
-        raise InvalidValue(expected(option, f"{least} seconds, and at most 100 years", value))
+        raise InvalidValue(expected(option, f"{least} seconds, and at most 100 years", number))
     return float(number)
 
 

@@ -54,5 +54,8 @@ class StepRow(NamedTuple):
         name = json.loads(self.name)
         return str(name if isinstance(name, str) else name[0])
 
+    def has_child(self, job: int) -> bool:
+        return (self.first_child or 1) <= job <= (self.last_child or 0)
+
     def reopened(self) -> "StepRow":
         return self._replace(status=Status.WAITING, finished_at=None, result=None)

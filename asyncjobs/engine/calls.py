@@ -1,7 +1,7 @@
 """From a checked call and its options to the record that is stored."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from ..core import json_text
 from ..core.errors import InvalidType, InvalidValue
@@ -51,6 +51,8 @@ def new_job(
         job = _with_extras(job, definition, given)
     if children:
         check_size([job])
+        if definition.in_order_by is not None:
+            check_keys(children, {(job.task, job.unique_key)})
     return job
 
 
@@ -94,6 +96,17 @@ def check_size(calls: Sequence[NewJob]) -> None:
             f"{MOST_BYTES_AT_ONCE // 2**20} MiB, so none was stored: "
             "enqueue them in parts"
         )
+
+
+def check_keys(children: Sequence[NewJob], held: Container[tuple[int, str | None]]) -> None:
+    """Refuse children that would wait for a task's key, which a job above them holds."""
+    for child in children:
+        if child.unique_key and (child.task, child.unique_key) in held:
+            raise InvalidValue(
+                "a child has the task and the key of its parent or of a job above that, so each "
+                "would wait for the other"
+            )
+        check_keys(child.children or (), held)
 
 
 def current_metadata(settings: Settings) -> str | None:

@@ -14,7 +14,7 @@ def checked_moment(option: str, moment: object) -> int:
         raise InvalidType(options.expected(option, "a datetime (delay= takes seconds)", moment))
     if moment.utcoffset() is None:
         raise InvalidValue(
-            f"{option}={moment.isoformat()} has no time zone, so it could be any of many moments: "
+            f"{option} has no time zone, so {moment.isoformat()} could be any of many moments: "
             "add one, as in datetime.now(UTC) or .astimezone()"
         )
     if not 1970 < moment.year < 9999:

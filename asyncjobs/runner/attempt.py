@@ -130,6 +130,10 @@ class Attempt:
         return self._workflow
 
     @property
+    def task(self) -> asyncio.Task[None] | None:
+        return self._task
+
+    @property
     def is_running(self) -> bool:
         return self._task is not None
 
@@ -286,7 +290,8 @@ class Attempt:
 
     def _failure(self, error: BaseException, ending: Ending) -> Outcome:
         self.exception = error
-        return attempt_errors.failure(self.definition, self.row, error, ending)
+        spared = self._workflow.run.children_acted_on() if self._workflow else ()
+        return attempt_errors.failure(self.definition, self.row, error, ending, spared)
 
     def _unfit(self, error: InvalidType) -> Outcome:
         self.exception, row = error, self.row

@@ -1,5 +1,6 @@
 """From what a job raised to its outcome, and to a line in the log."""
 
+from collections.abc import Collection
 from types import TracebackType
 
 from ..core import options, transitions
@@ -20,8 +21,17 @@ class ScrubbedError(Exception):
 _PLUMBING = ("asyncjobs.runner.", "asyncjobs.runtime.", "asyncjobs.api.child", "anyio.")
 
 
-def failure(definition: Definition, row: JobRow, error: BaseException, ending: Ending) -> Outcome:
-    """The outcome of an attempt that went wrong, with the wait before the next."""
+def failure(
+    definition: Definition,
+    row: JobRow,
+    error: BaseException,
+    ending: Ending,
+    spared: Collection[int] = (),
+) -> Outcome:
+    """The outcome of an attempt that went wrong, with the wait before the next.
+
+    A retry of the job will not queue the children in `spared` again.
+    """
     error = from_users_code(error)
     summary, trace = tracebacks.described(error)
     if not isinstance(error, Fail) or not summary:
@@ -35,7 +45,7 @@ def failure(definition: Definition, row: JobRow, error: BaseException, ending: E
     who = (row.id, definition.handle, row.attempt, row.max_attempts)
     if transitions.is_last_attempt(row, outcome):
         logger.error("job %d (%s) failed at attempt %d of %d", *who, exc_info=logged, extra=fields)
-        return outcome._replace(waits=_to_repeat(error))
+        return outcome._replace(waits=_to_repeat(error, spared))
     delay = _backoff(definition, row)
     message = "job %d (%s): attempt %d of %d failed; the next is in %.1f s"
     logger.warning(message, *who, delay, exc_info=logged, extra=fields)
@@ -68,12 +78,12 @@ def unwrapped(error: BaseException) -> BaseException:
     return inner if isinstance(inner, Fail | Snooze | MemoryError) else error
 
 
-def _to_repeat(error: BaseException) -> Waits | None:
+def _to_repeat(error: BaseException, spared: Collection[int]) -> Waits | None:
     """What a retry of the job that this error has failed must do again, beyond its own code."""
     if isinstance(error, StartOver):
         return Waits(starts_over=True)
     causes = (cause for each in leaves(error) for cause in (each, each.__cause__, each.__context__))
-    jobs = sorted({cause.job_id for cause in causes if isinstance(cause, JobFailed)})
+    jobs = sorted({cause.job_id for cause in causes if isinstance(cause, JobFailed)} - {*spared})
     return Waits(children=[(job, job) for job in jobs]) if jobs else None
 
 

@@ -5,6 +5,7 @@ anything but the queue or another branch may be about to take a step.
 """
 
 import asyncio
+import gc
 from collections.abc import Collection, Container
 from contextvars import ContextVar
 from typing import Any
@@ -57,3 +58,14 @@ def only_waits(task: Task, coroutine: Any, waits: Container[object]) -> bool:
             innermost = module, frame.f_code.co_name
         coroutine = coroutine.cr_await
     return innermost in _JOINING
+
+
+def errors_while_joining(task: Task, coroutine: Any) -> list[BaseException]:
+    """The errors that a task has in hand while it awaits other tasks, as in an `except` block."""
+    found: list[BaseException] = []
+    if only_waits(task, coroutine, ()):
+        while coroutine is not None:
+            # Nothing else tells what a suspended coroutine is handling.
+            found += [it for it in gc.get_referents(coroutine) if isinstance(it, BaseException)]
+            coroutine = getattr(coroutine, "cr_await", None)
+    return found

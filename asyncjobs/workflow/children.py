@@ -1,20 +1,23 @@
 """A workflow's children: storing them, and waiting for them."""
 
 import asyncio
+import json
 from collections.abc import Sequence
 from typing import Any
 
-from ..core import history
+from ..core import history, json_text
 from ..core.errors import Fail, InvalidType, InvalidValue, JobFailed
 from ..core.model import DONE, LARGEST_ID, STATES, JobFilter, JobRow, NewJob
-from ..core.steps import MOST_LEVELS, Kind, StepRow
-from ..engine.calls import check_size, new_job
+from ..core.steps import MOST_LEVELS, Kind, Status, StepRow
+from ..engine.calls import check_keys, check_size, new_job
 from ..engine.session import Session
 from ..engine.using import Call
 from ..store.operations.reports import inspection
 from ..store.operations.waits import Settled
 from ..store.sql import chunks
 from .workflow import Workflow
+
+_NO_RESUMING = "so a retry cannot resume its parent: enqueue that anew"
 
 
 async def run_one(
@@ -25,8 +28,8 @@ async def run_one(
     if settled.has_failed:
         step, child = settled.step, settled.child
         state = "cancelled" if child is None else STATES[child.state]
-        reason = "it was purged" if child is None else history.last_error(child) or ""
-        error = JobFailed(step.first_child or 0, call.definition.handle, state, reason)
+        reason = f"it was purged, {_NO_RESUMING}" if child is None else history.last_error(child)
+        error = JobFailed(step.first_child or 0, call.definition.handle, state, reason or "")
         raise workflow.note_error(step, error)
     try:
         return call.definition.signature.decode_result(settled.step.result)
@@ -38,18 +41,29 @@ async def run_one(
 async def run_all(
     workflow: Workflow, session: Session, name: str, calls: Sequence[Call[Any]]
 ) -> list[JobRow]:
-    """The children, once all have ended."""
-    step = (await _wait(workflow, session, name, Kind.RUN_ALL, calls)).step
+    """The children once all have ended, each in the state that the job first went on with."""
+    run, step = workflow.run, (await _wait(workflow, session, name, Kind.RUN_ALL, calls)).step
+    states = {job: STATES.index(state) for job, state in json.loads(step.result or "[]")}
     while True:
-        task = workflow.run.begin()
+        task = run.begin()
         try:
-            children = await workflow.run.vital(_of_step(session, step))
+            found = await run.vital(_of_step(session, step))
         finally:
-            workflow.run.end(task)
+            run.end(task)
+        # An operator may have retried some since.
+        children = [
+            job._replace(state=states[job.id]) if job.id in states else job for job in found
+        ]
         if all(child.state >= DONE for child in children):
-            return children
-        # An operator has retried one since.
-        step = (await workflow.wait(step.reopened())).step
+            break
+        step = (await workflow.wait(step._replace(status=Status.WAITING))).step
+    # A deploy may have changed the calls, but then no id is missing from the range.
+    if len(children) < min(len(calls), (step.last_child or 0) - (step.first_child or 1) + 1):
+        run.fail(Fail(f"a child of {name!r} was purged, {_NO_RESUMING}"))
+    if step.result is None and (ended := [job for job in children if job.state != DONE]):
+        result = json_text.dumps([[job.id, STATES[job.state]] for job in ended])
+        run.journal.unwritten.append(step._replace(result=result))
+    return children
 
 
 async def _wait(
@@ -79,8 +93,8 @@ async def _wait(
 
 async def _new_children(session: Session, job: JobRow, calls: Sequence[Call[Any]]) -> list[NewJob]:
     await session.make_ready()
-    level = await session.store.read(inspection.level, job.id) if job.parent else 0
-    if level + max((call.levels for call in calls), default=0) > MOST_LEVELS:
+    ancestors = await session.store.read(inspection.ancestors, job.id) if job.parent else []
+    if len(ancestors) + max((call.levels for call in calls), default=0) > MOST_LEVELS:
         raise InvalidValue(
             f"children may be at most {MOST_LEVELS} levels deep. To go on with no end, enqueue "
             "the next job instead of waiting for it."
@@ -94,12 +108,7 @@ async def _new_children(session: Session, job: JobRow, calls: Sequence[Call[Any]
             for call in some
         ]
     check_size(children)
-    if job.unique_key and any(
-        (child.task, child.unique_key) == (job.task, job.unique_key) for child in children
-    ):
-        raise InvalidValue(
-            "the child has the task and the key of its parent, so each would wait for the other"
-        )
+    check_keys(children, {(job.task, job.unique_key), *ancestors})
     return children
 
 

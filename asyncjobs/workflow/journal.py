@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from json.encoder import encode_basestring_ascii as quoted
 
 from ..core import json_text
-from ..core.errors import Fail, InvalidType, InvalidValue
+from ..core.errors import Fail, InvalidType, InvalidValue, JobFailed, Snooze
 from ..core.model import JobRow
 from ..core.options import expected
 from ..core.steps import MOST_STEPS, Kind, Status, StepRow
@@ -14,6 +14,7 @@ from ..store.base import Store
 from ..store.operations import steps
 from ..store.operations.steps import Record
 from . import step_errors
+from .raised import RaisedErrors
 
 # Written as ASCII, a name must fit an entry of PostgreSQL's index.
 LONGEST_NAME = 200
@@ -49,8 +50,7 @@ class Journal:
         self.is_loaded = job.claim == 1
         self.unwritten: list[StepRow] = []
         self._writing_errors = asyncio.Lock()
-        # The steps behind each error that this run has raised. They may be inside each other.
-        self._raised: dict[int, tuple[BaseException, list[str]]] = {}
+        self.errors = RaisedErrors()
 
     def load(self, recorded: list[StepRow]) -> None:
         if not self.is_loaded:
@@ -114,21 +114,30 @@ class Journal:
         self.steps |= {step.name: step for step in self.unwritten}
         return [*self.unwritten]
 
-    def raised(self, error: BaseException, name: str) -> BaseException:
-        """Note that the step with this stored name raises `error`, which is returned."""
-        self._raised.setdefault(id(error), (error, []))[1].append(name)
-        return error
-
     def steps_behind(self, error: object) -> list[StepRow]:
-        """The recorded steps that raised this error."""
-        _, names = self._raised.get(id(error), (None, []))
+        """The recorded steps that raised this error, or that made the child which it reports."""
+        names = self.errors.names_behind(error)
+        if not names and isinstance(error, JobFailed):
+            return [step for step in self.steps.values() if step.has_child(error.job_id)]
         return [self.steps[name] for name in names if name in self.steps]
+
+    def stands(self, error: BaseException) -> bool:
+        """Whether it comes from a step's error on which the job has acted, and so is replayed."""
+        acted_on = self.errors.acted_on()
+        return not _is_snooze(error) and any(
+            id(each) in acted_on and self.steps_behind(each) for each in step_errors.causes(error)
+        )
 
     def forget(self, error: BaseException) -> Awaitable[None] | None:
         """An error leaves the job, so a retry must take the steps that raised it again."""
         behind = [step for each in step_errors.leaves(error) for step in self.steps_behind(each)]
+        sources = step_errors.causes(error)
+        # The job's own `Snooze` asks for another try of what it was handling, whatever it has done.
+        kept = {} if _is_snooze(error) and not behind else self.errors.acted_on()
+        handled = [each for source in sources for each in step_errors.causes(source.__context__)]
+        sources += [each for each in handled if id(each) not in kept]
         # A wait's timeout stands if it is only a cause, or each retry would wait again, for ever.
-        causes = [step for each in step_errors.causes(error) for step in self.steps_behind(each)]
+        causes = [step for each in sources for step in self.steps_behind(each)]
         behind += [step for step in causes if step.kind == Kind.STEP and step.status != Status.DONE]
         found = {step.name: step for step in behind if step.status != Status.WAITING}
         return self._store.write(steps.forget, self._job, list(found.values())) if found else None
@@ -141,3 +150,7 @@ class Journal:
     def _record(self, step: StepRow) -> Awaitable[bool]:
         size = json_text.size(step.result)
         return self._store.gather(steps.record, Record(self._job.claim, step), size)
+
+
+def _is_snooze(error: BaseException) -> bool:
+    return all(isinstance(each, Snooze) for each in step_errors.leaves(error))

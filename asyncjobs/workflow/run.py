@@ -1,6 +1,7 @@
 """One run of a workflow: what is in flight, and how it stops, sleeps and ends."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Sequence
 from functools import partial
 from time import monotonic
@@ -24,12 +25,20 @@ T = TypeVar("T")
 
 # For so many seconds, a branch that awaits something outside any step keeps its job awake.
 BRANCH_PATIENCE = 5.0
+_STANDS = (
+    "The job took another step after this error, so every replay raises it again. To have the "
+    "failed work retried before that step, make it a child with job.run."
+)
 
 
 class Attempt(CurrentAttempt, Protocol):
     """What a run needs of its attempt."""
 
     definition: Definition
+
+    @property
+    def task(self) -> branches.Task | None:
+        """The one in which the job's function runs, until the attempt ends."""
 
     @property
     def call(self) -> Any:
@@ -103,6 +112,19 @@ class Run:
             await self.make_ready()
             raise
 
+    def raised(self, error: BaseException, name: str) -> BaseException:
+        """Note that the step with this stored name raises `error`, which is returned."""
+        self.journal.errors.add(error, name, self._branch)
+        return error
+
+    def note_step(self) -> None:
+        """The calling code has reached a step or a wait, perhaps because of an error."""
+        handled = [error] if (error := sys.exception()) else []
+        branch, main = self._branch, self.attempt.task
+        if branch is not main and main is not None:
+            handled += branches.errors_while_joining(main, self.attempt.code_of(main))
+        self.journal.errors.note_step(branch, handled)
+
     def begin(self) -> branches.Task:
         """Keep the job awake, and its attempt from ending, until `end` is given the result."""
         task = asyncio.current_task()
@@ -164,7 +186,9 @@ class Run:
             raise asyncio.CancelledError
         if error is not None and not self.attempt.is_stopping:
             self._explain_missing_attribute(error)
-            if self._fault is None and (forgetting := self.journal.forget(error)):
+            if self.journal.stands(error):
+                error.add_note(_STANDS)
+            elif self._fault is None and (forgetting := self.journal.forget(error)):
                 await forgetting
         if self._fault is not None and self._fault is not error:
             raise self._fault
@@ -176,16 +200,20 @@ class Run:
 
     def is_final(self, error: BaseException) -> bool:
         """Whether a retry would only meet this error again, so that the job should fail at once."""
-        children = [
-            range(step.first_child, (step.last_child or 0) + 1)
-            for step in self.journal.steps.values()
-            if step.first_child
-        ]
-        return any(
-            (isinstance(each, JobFailed) and any(each.job_id in ids for ids in children))
-            or (isinstance(each, SignalTimeout) and self.journal.steps_behind(each))
+        return self.journal.stands(error) or any(
+            isinstance(each, JobFailed | SignalTimeout) and self.journal.steps_behind(each)
             for each in step_errors.leaves(error)
         )
+
+    def children_acted_on(self) -> set[int]:
+        """Those whose failure led the job to a step, so that a retry must not run them again."""
+        errors = self.journal.errors.acted_on().values()
+        return {each.job_id for each in errors if isinstance(each, JobFailed)}
+
+    @property
+    def _branch(self) -> branches.Task | None:
+        # Each call from a plain `def` task comes in an asyncio task of its own.
+        return asyncio.current_task() if self.attempt.call is None else self.attempt.task
 
     @property
     def _is_halted(self) -> bool:

@@ -52,7 +52,7 @@ def leaves(error: BaseException | None) -> Iterator[BaseException]:
         yield from leaves(inner)
 
 
-def causes(error: BaseException) -> list[BaseException]:
+def causes(error: BaseException | None) -> list[BaseException]:
     """Its leaves, and all that they were raised `from`, as a timeout is from a cancellation."""
     found, seen = list(leaves(error)), set()
     for each in found:

@@ -75,7 +75,7 @@ class Workflow:
         except asyncio.CancelledError as cancellation:
             self.note_cancelled(StepRow(job, key, Kind.STEP, Status.CANCELLED, began), returned)
             if returned is None and not run.is_ending:
-                run.journal.raised(cancellation, key)
+                run.raised(cancellation, key)
             raise
         finally:
             run.end(task)
@@ -89,6 +89,7 @@ class Workflow:
         run = self.run
         if not run.is_ready:
             await run.make_ready()
+        run.note_step()
         try:
             if kind is not Kind.STEP:
                 self._check_may_wait(kind)
@@ -97,7 +98,7 @@ class Workflow:
             if step is None:
                 return key, None
             if step.status == Status.FAILED:
-                error = run.journal.raised(step_errors.rebuilt(step.label, step.result or ""), key)
+                error = run.raised(step_errors.rebuilt(step.label, step.result or ""), key)
         except Fail as fault:
             run.fail(fault)
         self._replayed += 1
@@ -151,6 +152,7 @@ class Workflow:
         run, job, now = self.run, self._attempt.row, self._store.clock()
         key = f'[{stored_name(name, "job.once")},"once"]'
         await run.make_ready()
+        run.note_step()
         try:
             run.journal.recorded(key, Kind.ONCE)
         except Fail as fault:
@@ -173,7 +175,7 @@ class Workflow:
         self.run.journal.unwritten.append(
             step._replace(status=Status.FAILED, finished_at=now, result=text)
         )
-        return self.run.journal.raised(error, step.name)
+        return self.run.raised(error, step.name)
 
     def note_cancelled(self, step: StepRow, result: str | None = None) -> None:
         """A step is cancelled, as by a timeout or a lost race. It is recorded if the job goes on.
@@ -278,7 +280,7 @@ class Workflow:
                 await run.vital(run.journal.write(resumed))
         except asyncio.CancelledError as cancellation:
             if not run.is_ending:
-                run.journal.raised(cancellation, step.name)
+                run.raised(cancellation, step.name)
             raise
         finally:
             run.end(task)

@@ -2,8 +2,12 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
+
+import asyncjobs
 
 from ..harness import Sample
 from ..load import latency_sample
@@ -65,6 +69,29 @@ async def _waiters(database: str, waiters: int, seconds: float) -> Sample:
 
     async with jobs, in_background(jobs.run(wait=True)):
         return {"jobs/s": await call_rate(round_trip, waiters, seconds)}
+
+
+async def _other_calls(database: str, seconds: float) -> Sample:
+    """What status pages, settings pages and long jobs ask of the store, 64 at a time."""
+    started: asyncio.Queue[Any] = asyncio.Queue()
+    measured = asyncio.Event()
+
+    async def stay(number: int) -> None:
+        started.put_nowait(asyncjobs.current_job())
+        await measured.wait()
+
+    jobs, task = queue_of(database, stay)
+    async with jobs, in_background(jobs.run(wait=True)):
+        await enqueue_numbers(task, 64)
+        held = [await started.get() for _ in range(64)]
+        calls: dict[str, Callable[[int], Awaitable[object]]] = {
+            "gets/s": lambda at: jobs.get(held[at % 64].id),
+            "checkpoints/s": lambda at: held[at % 64].save_checkpoint(at),
+            "schedules/s": lambda at: task.schedule(at, {"number": at}, every=3600),
+        }
+        rates = {name: await call_rate(call, 64, seconds) for name, call in calls.items()}
+        measured.set()
+    return rates
 
 
 async def _note_start(enqueued_at: float) -> None:
@@ -144,6 +171,7 @@ SCENARIOS = {
     "fan-in-10000": Scenario(partial(_family, 10_000), "plain"),
     "fan-in-100000": Scenario(partial(_family, 100_000), "plain"),
     "waiters-1000": Scenario(lambda bench: bench.alone(_waiters, 1000, bench.scale / 2), "plain"),
+    "other-calls": Scenario(lambda bench: bench.alone(_other_calls, bench.scale / 2)),
     "runners-1": Scenario(partial(_runners, 1)),
     "runners-2": Scenario(partial(_runners, 2), "runners-1"),
     "runners-4": Scenario(partial(_runners, 4), "runners-1"),

@@ -15,7 +15,6 @@ from asyncjobs import InvalidType, InvalidValue
 from asyncjobs.api import criteria
 from asyncjobs.core.content import folded
 from asyncjobs.core.model import from_datetime
-from asyncjobs.store.operations.maintenance import bulk
 from asyncjobs.store.operations.reports import searching
 
 PADDING = "." * 2000
@@ -170,7 +169,9 @@ async def test_metadata_keys_and_times(database):
         assert await ids(jobs, until=timedelta(hours=1)) == []
 
 
-async def test_a_search_pages_through_many_stretches_and_lets_other_reads_in(jobs, note):
+async def test_a_search_pages_through_many_stretches_and_lets_other_reads_in(
+    jobs, note, monkeypatch
+):
     calls = [{"order": n % 997, "padding": PADDING * (n % 61 == 0)} for n in range(6000)]
     stored = await note.enqueue_many(calls)
     wanted = [job.id for job in stored[5::997]]
@@ -183,6 +184,8 @@ async def test_a_search_pages_through_many_stretches_and_lets_other_reads_in(job
     assert await ids(jobs, search="order") == [job.id for job in stored]
     assert await jobs.list(search="order", limit=0) == []
 
+    monkeypatch.setattr(searching, "_LONGEST", 500)
+    monkeypatch.setattr(searching, "_SHORTEST", 500)
     search, reads = asyncio.create_task(jobs.list(search="nowhere")), 0
     while not search.done():
         reads += bool(await jobs.get(wanted[0]))
@@ -209,13 +212,13 @@ async def test_a_job_that_stops_matching_before_it_is_locked_is_spared(
     later = note.using(unique_key="k", debounce=3600)
     spared, changed = await later.enqueue(order=1), await note.using(delay=60).enqueue(order=1)
 
-    async def then_changed(store, wanted):
-        async for found in searching.scan(store, wanted):
+    async def then_changed(store, wanted, scan=searching.scan):
+        async for found in scan(store, wanted):
             assert [job for job, _, _ in found] == [spared.id, changed.id]
             await later.enqueue(order=2)
-            yield [spared.id, changed.id]
+            yield found
 
-    monkeypatch.setattr(bulk, "matching_ids", then_changed)
+    monkeypatch.setattr(searching, "scan", then_changed)
     assert await getattr(jobs, change)(state="delayed", where={"order": 1}) == 1
     assert await ids(jobs, state="delayed") == [spared.id]
 

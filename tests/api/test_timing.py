@@ -100,3 +100,14 @@ async def test_racing_processes_store_one_job_for_an_idempotency_key(database):
 
     first, *others = await asyncio.gather(*(enqueue_all() for _ in range(3)))
     assert (others, len(set(first))) == ([first, first], 20)
+
+
+async def test_different_calls_cannot_share_an_idempotency_key(jobs):
+    @jobs.task
+    async def mail(to): ...
+
+    once = mail.using(idempotency_key="newsletter")
+    with pytest.raises(asyncjobs.InvalidValue, match="stands for one job"):
+        await once.enqueue_many({"to": to} for to in "ab")
+    assert await jobs.list() == []
+    assert await once.enqueue_many([{"to": "a"}] * 2) == 2 * await jobs.list()

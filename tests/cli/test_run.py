@@ -16,7 +16,7 @@ site = cli.site
 
 
 async def test_json_result_has_each_attempt_and_nothing_that_jobs_print(site):
-    await site.add("greet")
+    await site.jobs.enqueue("greet", {"name": "loud"})
     await site.jobs.enqueue("explode", {"message": "red \x1b[31m\nERROR forged"})
     status, out, err = await site.run("run", "--result", "JSON")
     report = json.loads(out)
@@ -27,7 +27,7 @@ async def test_json_result_has_each_attempt_and_nothing_that_jobs_print(site):
     assert report["reached"] == "none-ready"
     assert report["elapsed"] >= max(job["time"] for job in report["jobs"])
     assert status == 1
-    assert "printed by a job" in err
+    assert "printed by a job\nand by its process" in err
     assert "ValueError: red \\x1b[31m\n  ERROR forged" in err
     assert "\x1b" not in out + err
 

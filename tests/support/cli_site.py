@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import subprocess
 import time
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -23,6 +24,8 @@ def make_queue(database=None, **options):
     @jobs.task
     async def greet(name="ada"):
         print("printed by a job")
+        if name == "loud":
+            subprocess.run(["echo", "and by its process"], check=True)
         record(f"greet {name}")
 
     @jobs.task(max_attempts=1)

@@ -6,6 +6,9 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
+import pytest
+
+import asyncjobs
 from asyncjobs.core.model import STATES, Ending, Outcome, micros
 from asyncjobs.core.steps import StepRow
 from asyncjobs.core.waits import Waits
@@ -80,7 +83,12 @@ class Pair:
     def enqueue_batch(self, first, *others):
         using, arguments, parent = self._prepared(first._replace(delay=0, option=None))
         calls, expected = self._children(others)
-        found = self.do(using.using(after=calls, deadline=DEADLINE).enqueue, *arguments)
+        enqueue = using.using(after=calls, deadline=DEADLINE).enqueue
+        if parent.is_in_order and (parent.task, parent.key) in {(c.task, c.key) for c in expected}:
+            with pytest.raises(asyncjobs.InvalidValue, match="each would wait for the other"):
+                self.do(enqueue, *arguments)
+            return
+        found = self.do(enqueue, *arguments)
         ids = [child.id for child in self.wait(found.children())]
         stored = [self._stored_as(*each, found.id) for each in zip(ids, expected, strict=True)]
         self.model.enqueue_batch(self._stored_as(found.id, parent), stored, DEADLINE)

@@ -281,7 +281,8 @@ class Model:
 
         def is_needed(job):
             parent = self.jobs.get(job.parent)
-            return state in ENDED and parent and parent.phase != "done" and parent.id not in wanted
+            may_read = state in ENDED and parent and parent.phase != "done"
+            return may_read and (parent.id not in wanted or is_needed(parent))
 
         gone = [job_id for job_id in wanted if not is_needed(self.jobs[job_id])]
         for job_id in gone:

@@ -42,21 +42,6 @@ async def test_many_branches_go_on_after_errors(jobs, start, effect, calls):
 
 
 @on_sqlite
-async def test_an_error_that_leaves_through_two_steps_is_forgotten_by_both(
-    jobs, start, effect, calls
-):
-    async def flow(job):
-        try:
-            await job.step("outer", job.step, "inner", failing_once(calls, "inner"))
-        finally:
-            await job.step("tidy", effect, "tidy")
-
-    job = await start(flow, max_attempts=2)
-    await jobs.run()
-    assert (await job.result(0), calls) == (None, ["inner", "tidy", "inner"])
-
-
-@on_sqlite
 @pytest.mark.parametrize("ending", ["hangs", "raises"])
 async def test_a_step_is_taken_again_if_the_jobs_error_was_raised_from_it(
     jobs, start, effect, calls, ending
@@ -67,17 +52,20 @@ async def test_a_step_is_taken_again_if_the_jobs_error_was_raised_from_it(
             await (asyncio.Future() if ending == "hangs" else effect("raise", KeyError()))
 
     async def flow(job):
+        await asyncio.wait([fetching := asyncio.create_task(fetch_in_time(job))])
+        await job.step("other", effect, "other")
+        await fetching
+
+    async def fetch_in_time(job):
         try:
             async with asyncio.timeout(0.05):
                 await job.step("fetch", fetch)
         except KeyError as error:
             raise ValueError from error
-        finally:
-            await job.step("tidy", effect, "tidy")
 
     await start(flow, max_attempts=2)
     await jobs.run()
-    assert (calls.count("fetch"), calls.count("tidy")) == (2, 1)
+    assert (calls.count("fetch"), calls.count("other")) == (2, 1)
 
 
 @on_sqlite
@@ -114,17 +102,19 @@ async def test_a_step_that_finished_as_it_was_cancelled_is_not_run_again(
     jobs, start, effect, calls
 ):
     async def flow(job):
-        try:
-            async with asyncio.TaskGroup() as group:
-                charged = group.create_task(job.step("charge", effect, "charge", 7))
-                group.create_task(job.step("flaky", failing_once(calls, "flaky")))
-        finally:
-            await job.step("tidy", effect, "tidy")
+        await asyncio.wait([both := asyncio.create_task(charge_beside_flaky(job))])
+        await job.step("other", effect, "other")
+        return await both
+
+    async def charge_beside_flaky(job):
+        async with asyncio.TaskGroup() as group:
+            charged = group.create_task(job.step("charge", effect, "charge", 7))
+            group.create_task(job.step("flaky", failing_once(calls, "flaky")))
         return charged.result()
 
     job = await start(flow)
     await jobs.run()
-    assert (await job.result(0), calls) == (7, ["charge", "flaky", "tidy", "flaky"])
+    assert (await job.result(0), calls) == (7, ["charge", "flaky", "other", "flaky"])
     assert {step.status for step in await job.steps()} == {"done"}
 
 

@@ -227,6 +227,22 @@ async def test_a_child_on_its_parents_key_is_refused(jobs):
         await job.result(0)
 
 
+async def test_so_is_one_on_the_key_of_a_job_further_up(jobs):
+    @jobs.task(unique=True)
+    async def crawl(page):
+        await asyncjobs.current_job().run("link", crawl.call({"a": "b", "b": "a"}[page]))
+
+    @jobs.task(in_order_by="account")
+    async def post(account): ...
+
+    job = await crawl.enqueue("a")
+    await jobs.run()
+    with pytest.raises(asyncjobs.JobFailed, match="each would wait for the other"):
+        await job.result(0)
+    with pytest.raises(asyncjobs.InvalidValue, match="each would wait for the other"):
+        await post.using(after=[post.using(after=[post.call(1)]).call(2)]).enqueue(1)
+
+
 def sequence_of(database, names, calls, **options):
     """A release in which `nightly` has these steps, and the first of all waits for a signal."""
     jobs = asyncjobs.JobQueue(database)

@@ -132,18 +132,16 @@ async def test_the_store_refuses_a_claim_that_the_runner_still_believes_in(
 
 
 @on_sqlite
-async def test_an_error_that_leaves_after_it_is_not_replayed(jobs, start, credit, balance, calls):
-    async def flaky():
-        calls.append("flaky")
-        if len(calls) == 1:
-            raise OSError
-
+async def test_an_error_that_led_to_it_is_not_retried(jobs, start, effect, credit, balance, calls):
     async def flow(job):
         try:
-            await job.step("flaky", flaky)
-        finally:
+            await job.step("ship", effect, "ship", OSError())
+        except OSError:
             await credit(job)
+            raise
 
-    job = await start(flow, max_attempts=2)
+    job = await start(flow)
     await jobs.run()
-    assert (await job.result(0), balance()) == (None, 10)
+    assert await jobs.retry(job) == 1
+    await jobs.run()
+    assert ((await jobs.get(job.id)).state, calls, balance()) == ("failed", ["ship"], 10)

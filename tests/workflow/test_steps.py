@@ -116,19 +116,6 @@ async def test_a_caught_error_is_raised_again_in_a_replay(jobs, start, effect, c
     assert (await job.steps())[0].error.startswith(type(error).__name__)
 
 
-async def test_an_error_that_leaves_the_job_is_not_recorded(jobs, start, effect, calls):
-    async def flow(job):
-        try:
-            await job.step("ship", effect, "ship", OSError() if len(calls) < 3 else None)
-        finally:
-            await job.step("unlock", effect, "unlock")
-
-    job = await start(flow, max_attempts=3)
-    await jobs.run()
-    await job.result(0)
-    assert calls == ["ship", "unlock", "ship", "ship"]
-
-
 @on_sqlite
 async def test_an_error_that_cannot_be_rebuilt_fails_the_job_and_says_why(jobs, start, effect):
     async def flow(job):
@@ -188,6 +175,19 @@ async def test_mistakes_fail_the_job_at_once_whatever_it_catches(jobs, start, ef
     job = await start(called_already, max_attempts=1)
     assert "job.step('charge', charge, order)" in await failure_of(jobs, job)
     assert calls == ["send"]
+
+
+@on_sqlite
+async def test_a_step_that_would_return_a_job_says_what_to_write(jobs, start, work):
+    async def direct(job):
+        await job.step("notify", work.enqueue)
+
+    async def hidden(job):
+        await job.step("notify", lambda: work.enqueue())
+
+    assert "returns job.id" in await failure_of(jobs, await start(direct))
+    assert await jobs.list(task=work) == []
+    assert "pass its .id" in await failure_of(jobs, await start(hidden))
 
 
 @on_sqlite

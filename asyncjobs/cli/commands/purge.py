@@ -38,6 +38,8 @@ async def purge(args: Namespace) -> int:
             for each in each_or_all(handles)
         ]
     terminal.say(f"Deleted {amount(sum(deleted), 'job')}.")
+    if sum(deleted) < matching:
+        terminal.note("The others have changed since, or are children that a parent may yet read.")
     return 0
 
 

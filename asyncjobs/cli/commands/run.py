@@ -1,10 +1,9 @@
 """`asyncjobs run`."""
 
 import asyncio
-import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stdout
+from contextlib import nullcontext
 
 from ...admin.obstacles import Obstacle, obstacle
 from ...admin.status import TaskInfo
@@ -30,11 +29,11 @@ _CAUSES = {
 async def run(args: Namespace) -> int:
     if args.parent_socket is not None:
         return await _run_for_parent(args)
-    report = Report(as_json=args.result == "json")
     with (
         stopping.on_signal() as stop,
-        redirect_stdout(sys.stderr if args.result else sys.stdout),
+        terminal.reserved_stdout() if args.result == "json" else nullcontext() as json_file,
     ):
+        report = Report(json_file)
         async with opened(args, needs_code=True) as target:
             progress = asyncio.create_task(report.show_progress())
             try:

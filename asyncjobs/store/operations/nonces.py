@@ -15,6 +15,7 @@ def spend(tx: Transaction, nonce: str, expires: int) -> Operation[bool]:
 
 
 def forget_expired(tx: Transaction) -> Operation[None]:
+    """Delete old nonces, and the receipts that PostgreSQL's enqueues leave."""
     yield Change("DELETE FROM asyncjobs_nonces WHERE expires < :now", now=tx.now)
     # A receipt is of use only until its enqueue has returned.
     yield Change("DELETE FROM asyncjobs_receipts WHERE at < :old", old=tx.now - 3600 * SECOND)

@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from time import monotonic
-from typing import Any
 
 from ....core import transitions
 from ....core.model import DONE, RUNNING, SECOND, JobFilter
@@ -21,6 +21,10 @@ from ..rows import Deleted
 _DELETABLE = f"NOT {CANCELS_CHILDREN}"
 _PARENT = "(SELECT id FROM asyncjobs_jobs WHERE id = job.parent {})"
 _PRUNABLE = f"{_DELETABLE} AND (parent IS NULL OR {_PARENT.format('')} IS NULL)"
+# Until a parent is done, it may yet read its ended children.
+_UNNEEDED = (
+    f"(parent IS NULL OR +state < {DONE} OR {_PARENT.format(f'AND +state <> {DONE}')} IS NULL)"
+)
 # A commit may come this long after the time that it gave its jobs.
 _LATE_COMMITS = 10 * SECOND
 _PRUNE_ALL_EVERY = 3600.0
@@ -68,12 +72,19 @@ async def purge(store: Store, wanted: JobFilter) -> int:
         yield from tx.lock_queue()
         if wanted.content is not None:
             ids = [job.id for job in (yield from searching.lock(tx, wanted, ids))]
-        where, parameters = _purgeable(tx, wanted)
-        deleted = yield from rows.delete(
-            f"id IN :chunk AND {where} AND {_DELETABLE} ORDER BY id FOR UPDATE",
-            chunk=list(ids),
-            **parameters,
-        )
+        where, parameters = inspection.matching(tx, replace(wanted, content=None))
+        deleted: list[Deleted] = []
+        # One level at a time, since a child is free to go once its parent has gone.
+        while level := (
+            yield from rows.delete(
+                f"id IN :chunk AND {where} AND {_UNNEEDED} AND {_DELETABLE} ORDER BY id FOR UPDATE",
+                chunk=list(ids),
+                **parameters,
+            )
+        ):
+            deleted += level
+            if not any(job.children for job in level):
+                break
         live = [job for job in deleted if job.state < DONE]
         yield from tallies.add(tx, [(job.task, tallies.PURGED, job.id) for job in live])
         yield from lines.advance(tx, live)
@@ -91,13 +102,21 @@ async def purge(store: Store, wanted: JobFilter) -> int:
 
 
 async def count_purgeable(store: Store, wanted: JobFilter) -> int:
-    def among(tx: Transaction, ids: Sequence[int]) -> Operation[int]:
-        where, parameters = _purgeable(tx, wanted)
-        sql = f"SELECT count(*) FROM asyncjobs_jobs AS job WHERE id IN :chunk AND {where}"
-        [[count]] = yield Query(sql, chunk=list(ids), **parameters)
-        return int(count)
+    def among(tx: Transaction, ids: Sequence[int]) -> Operation[list[Sequence[int]]]:
+        found: list[Sequence[int]] = yield Query(
+            f"SELECT id, parent, children, {_UNNEEDED} FROM asyncjobs_jobs AS job WHERE id IN :ids",
+            ids=list(ids),
+        )
+        return sorted(found, key=itemgetter(0))
 
-    return sum([await store.read(among, ids) async for ids in matching_ids(store, wanted)])
+    count, purged_parents = 0, set()
+    async for ids in matching_ids(store, wanted):
+        for job, parent, its_children, is_unneeded in await store.read(among, ids):
+            if is_unneeded or parent in purged_parents:
+                count += 1
+                if its_children:
+                    purged_parents.add(job)
+    return count
 
 
 class Pruner:
@@ -141,15 +160,6 @@ async def matching_ids(store: Store, wanted: JobFilter) -> AsyncIterator[Sequenc
     """The ids of the wanted jobs in chunks, each read when it is asked for."""
     async for found in searching.scan(store, wanted):
         yield [job for job, _, _ in found]
-
-
-def _purgeable(tx: Transaction, wanted: JobFilter) -> tuple[str, dict[str, Any]]:
-    """Like `inspection.matching`, but sparing the ended children that a parent may yet read."""
-    where, parameters = inspection.matching(tx, replace(wanted, content=None))
-    # SQL cannot tell whether a search finds the parent too. If so, its children go with it.
-    is_purged = where if wanted.content is None else "false"
-    reader = _PARENT.format(f"AND +state <> {DONE} AND NOT coalesce({is_purged}, false)")
-    return f"{where} AND (parent IS NULL OR +state < {DONE} OR {reader} IS NULL)", parameters
 
 
 async def _delete_children(store: Store, parents: Sequence[int], which: str) -> None:

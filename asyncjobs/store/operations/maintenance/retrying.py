@@ -21,7 +21,8 @@ from ..chunker import Chunker
 from ..reports import searching
 from . import bulk
 
-_ENDED = JobFilter(states=(FAILED, CANCELLED, DONE))
+# A child that was asked to stop may have succeeded meanwhile.
+_UNSUCCESSFUL = JobFilter(states=(FAILED, CANCELLED))
 
 
 async def retry(store: Store, wanted: JobFilter) -> int:
@@ -34,38 +35,41 @@ async def retry(store: Store, wanted: JobFilter) -> int:
     # The parents, and those of their descendants that they need, which no filter has to cover.
     needed: set[int] = set()
 
-    def step(tx: Transaction, ids: Sequence[int]) -> Operation[list[int]]:
+    def step(tx: Transaction, ids: Sequence[int]) -> Operation[list[JobRow]]:
         yield from tx.lock_queue()
         theirs = {job for job in ids if job in needed and job not in parents}
         jobs = yield from searching.lock(tx, wanted, [job for job in ids if job not in theirs])
         if theirs:
-            jobs += yield from searching.lock(tx, _ENDED, list(theirs))
+            jobs += yield from searching.lock(tx, _UNSUCCESSFUL, list(theirs))
         return (yield from _retry(tx, sorted(jobs)))
 
-    async def retry_these(ids: Sequence[int]) -> list[int]:
+    async def retry_these(ids: Sequence[int]) -> list[JobRow]:
         return [job for chunk in await chunker.each(ids, step, deletes=True) for job in chunk]
 
     changed = 0
+    # These may have failed again by the time that their parents are retried.
+    retried_children: set[int] = set()
     async for ids in bulk.matching_ids(store, wanted):
         parents.update(await store.read(_ended_parents, ids))
-        changed += len(await retry_these([job for job in ids if job not in parents]))
+        retried = await retry_these([job for job in ids if job not in parents])
+        retried_children.update(job.id for job in retried if job.parent)
+        changed += len(retried)
     needed.update(level := list(parents))
     while level:
         found = [await store.read(_needed_children, ids) for ids in chunks(level)]
         needed.update(level := [child for chunk in found for child in chunk])
     # Children have higher ids, and go first: a parent must not run before they are live again.
-    for ids in chunks(sorted(needed, reverse=True)):
+    for ids in chunks(sorted(needed - retried_children, reverse=True)):
         await store.write(_withdraw_cancellations, [job for job in ids if job not in parents])
-        retried = await retry_these(ids)
-        changed += len(parents.intersection(retried))
+        changed += sum(job.id in parents for job in await retry_these(ids))
     return changed
 
 
-def _retry(tx: Transaction, jobs: list[JobRow]) -> Operation[list[int]]:
+def _retry(tx: Transaction, jobs: list[JobRow]) -> Operation[list[JobRow]]:
     yield from rows.delete_records([job.id for job in jobs if transitions.starts_over(job)])
     firsts = yield from steps.first_children([job.id for job in jobs if job.children])
     moves = [(job, transitions.retried(job, tx.now, firsts.get(job.id))) for job in jobs]
-    return [job.id for job in (yield from changes.apply(tx, moves))]
+    return (yield from changes.apply(tx, moves))
 
 
 def _ended_parents(tx: Transaction, ids: Sequence[int]) -> Operation[list[int]]:

@@ -144,7 +144,6 @@ class _Snapshot(NamedTuple):
 
 
 def _snapshot(tx: Transaction) -> Operation[_Snapshot]:
-    # Claims first: a runner registers before it claims, so none of these lacks its row by a race.
     claims = yield Query(f"SELECT id, claim, runner FROM asyncjobs_jobs WHERE state = {RUNNING}")
     to_enable = yield Query(
         f"SELECT id FROM asyncjobs_tasks WHERE disabled = 1 AND verdict = '{Verdict.FORCE}'"

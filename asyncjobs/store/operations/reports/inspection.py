@@ -116,17 +116,18 @@ def children(
     return sorted([job for (job,) in (yield Query(sql, parent=parent, first=first, last=last))])
 
 
-def level(tx: Transaction, job: int) -> Operation[int]:
-    """How many ancestors a job has."""
-    [[count]] = yield Query(
-        """WITH RECURSIVE ancestor (id) AS (
+def ancestors(tx: Transaction, job: int) -> Operation[list[tuple[int, str | None]]]:
+    """The task of each of a job's ancestors, and its key if it keeps other jobs from that."""
+    above = yield from rows.select(
+        """id IN (SELECT id FROM (WITH RECURSIVE ancestor (id) AS (
             SELECT parent FROM asyncjobs_jobs WHERE id = :job
             UNION ALL SELECT (SELECT parent FROM asyncjobs_jobs WHERE id = ancestor.id)
             FROM ancestor WHERE id IS NOT NULL
-        ) SELECT count(id) FROM ancestor""",
+        ) SELECT id FROM ancestor) AS above)""",
+        rows.BRIEF_COLUMNS,
         job=job,
     )
-    return int(count)
+    return [(each.task, each.unique_key if _keeps_key(each) else None) for each in above]
 
 
 def marks(tx: Transaction, ids: Sequence[int]) -> Operation[dict[int, tuple[object, ...]]]:
@@ -198,6 +199,10 @@ def _as_shown(tx: Transaction, jobs: list[JobRow]) -> Operation[list[JobRow]]:
         state = transitions.state_at(job, tx.now)
         shown.append(job if state == job.state else job._replace(state=state))
     return shown
+
+
+def _keeps_key(job: JobRow) -> bool:
+    return transitions.holds_its_key(job) or (job.state < DONE and transitions.is_in_order(job))
 
 
 def _is_about_its_children(parent: JobRow) -> bool:

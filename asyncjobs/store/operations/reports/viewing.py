@@ -1,4 +1,4 @@
-"""Small reads that only the dashboard's routes need."""
+"""Small reads for showing jobs to an operator."""
 
 import json
 from typing import NamedTuple
