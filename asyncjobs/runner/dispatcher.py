@@ -27,6 +27,10 @@ from .trigger import Trigger
 
 # How long after a failed commit the store may still turn out to hold its claims, in seconds.
 _DOUBT = 60.0
+# When jobs wait for room, the pause after a commit is this share of the time that it waited for the
+# database, within these seconds. With a database nearby there is none.
+_PAUSE_PER_COMMIT = 1 / 4
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.003, 0.025
 
 
 @dataclass(slots=True)
@@ -102,10 +106,13 @@ class Dispatcher:
         self._executor.start(claim.awaited + claim.overdue)
         self._executor.start(claim.on_credit, self._credit.spend(len(claim.on_credit)))
         self._demands.answered(commit.demand, claim)
+        self._let_short_jobs_end(commit.demand, claim)
 
     def attempt_ended(self, attempt: Attempt) -> None:
         """Record: keep its outcome for the next commit."""
         self._outbox.ended.append(attempt)
+        if attempt.page is not None or not self._executor.slots.attempts:
+            self._trigger.resume()
         if self._trigger.is_suspended:
             attempt.release_page()
         elif attempt.page is not None or not self._executor.pacer.has_line:
@@ -165,6 +172,14 @@ class Dispatcher:
     def close(self) -> None:
         self._trigger.suspend()
         self._release_pages()
+
+    def _let_short_jobs_end(self, demand: Demand, claim: Claim) -> None:
+        """A job that ends just after a slow commit has begun keeps its place for all of it."""
+        pause = (self._last_commit.elapsed - self._last_commit.worked) * _PAUSE_PER_COMMIT
+        if pause < _SHORTEST_PAUSE or self._executor.prefetch or self._credit.waiting_pages:
+            return
+        if (claimed := len(claim.jobs)) and (claim.limited or claimed >= demand.slots):
+            self._trigger.pause(min(pause, _LONGEST_PAUSE))
 
     def _release_pages(self) -> None:
         self._credit.release_pages()

@@ -16,8 +16,8 @@ class Trigger:
     def __init__(self, request_commit: Callable[[], None]) -> None:
         self._request_commit = request_commit
         self._alarm = Alarm(self._ring)
-        self._wants_claim = False
-        self.is_suspended = False
+        self._end_of_pause = Alarm(self.resume)
+        self._wants_claim = self._is_paused = self.is_suspended = False
 
     def request_claim(self) -> None:
         """A job may have become claimable."""
@@ -42,10 +42,21 @@ class Trigger:
 
     def take_part(self, has_outcomes: bool) -> bool:
         """Whether the runner has anything for the commit that is being put together."""
-        if self.is_suspended or not (self._wants_claim or has_outcomes):
+        if self.is_suspended or self._is_paused or not (self._wants_claim or has_outcomes):
             return False
         self._wants_claim = False
         return True
+
+    def pause(self, seconds: float) -> None:
+        """Stay out of commits for so long, or until `resume`."""
+        self._is_paused = True
+        self._end_of_pause.ring_in(seconds)
+
+    def resume(self) -> None:
+        if self._is_paused:
+            self._is_paused = False
+            self._end_of_pause.cancel()
+            self.commit_now()
 
     def back_off(self, failures: int) -> None:
         """Stay out of commits for longer after each failure in a row."""

@@ -2,12 +2,14 @@
 
 import asyncio
 import itertools
+from collections import Counter
 
 import pytest
 
 import asyncjobs
 from asyncjobs.core.model import SECOND
 from asyncjobs.core.steps import Kind, Status, StepRow
+from asyncjobs.runner import dispatcher
 from asyncjobs.store.operations import outcomes, steps
 from asyncjobs.store.postgres import link
 from tests.support.postgres import Proxy, ask, connected, shorten_periods
@@ -201,3 +203,17 @@ async def test_a_claim_leaves_the_jobs_whose_callers_have_yet_to_hold_them(jobs)
     await task.enqueue("later")
     claimed = await claim(jobs, stored_before=since)
     assert [job.id for job in claimed] == [earlier.id]
+
+
+async def test_after_a_slow_commit_the_next_waits_for_short_jobs_to_end(jobs, monkeypatch):
+    for name, value in {"_PAUSE_PER_COMMIT": 1e9, "_LONGEST_PAUSE": 600}.items():
+        monkeypatch.setattr(dispatcher, name, value)
+
+    @jobs.task(concurrency=3)
+    async def short(seconds):
+        await asyncio.sleep(seconds)
+
+    await short.enqueue_many([{"seconds": seconds} for seconds in (0, 0.01, 0.03)] * 3)
+    await jobs.run()
+    claims = Counter(job.started_at for job in await jobs.list(state="done"))
+    assert list(claims.values()) == [3, 3, 3]
