@@ -121,6 +121,13 @@ class Dispatcher:
             # There is work in hand, and a commit for each slow job would take the loop's time.
             self._trigger.commit_soon()
 
+    def store_changed(self) -> None:
+        """Claim soon or at once, as for an outcome. Its own commits count as changes too."""
+        if self._executor.pacer.has_line:
+            self._trigger.request_claim_soon()
+        else:
+            self._trigger.request_claim()
+
     def failed(self, error: Exception) -> None:
         """Keep the outcomes for later. The writer must not wait, or enqueues would stall."""
         commit = self._end_commit()

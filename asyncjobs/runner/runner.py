@@ -99,7 +99,7 @@ class Runner:
         # Pages hold their jobs back from now on, even before the runner has started.
         session.jobs_ready.add(self.pages.jobs_ready)
         store.writer.add_participant(self.dispatcher)
-        store.on_change.add(trigger.request_claim)
+        store.on_change.add(self.dispatcher.store_changed)
 
     async def start(self) -> None:
         """Register, rescue what is stuck, and begin to claim. Call `stop` even if this raises."""
@@ -178,7 +178,7 @@ class Runner:
         self._lifecycle.move_to(State.STOPPED)
         session.jobs_ready.remove(self.pages.jobs_ready)
         store.writer.remove_participant(self.dispatcher)
-        store.on_change.remove(self.trigger.request_claim)
+        store.on_change.remove(self.dispatcher.store_changed)
         self.dispatcher.close()
         self.executor.close()
         if self._background is not None:
