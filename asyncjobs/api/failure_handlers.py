@@ -7,13 +7,12 @@ from typing import Any, TypedDict, cast
 
 from ..core import options
 from ..core.errors import InvalidType
-from ..core.model import JobFilter
 from ..core.options import Duration
 from ..core.reenable import check_handle
 from ..engine.definition import Definition, TaskOptions, define
 from ..engine.engine import Engine
 from ..runtime.log import logger
-from .job import Job, find
+from .job import Job, get
 from .task import Task
 
 Handler = Callable[[Job[Any]], Coroutine[Any, Any, object]]
@@ -47,8 +46,8 @@ def define_handler(
         # Its jobs are given an id. A direct call, as in a test, gives the job itself.
         if isinstance(job, Job):
             return await handler(job)
-        if found := await find(await engine.opened(), JobFilter((job,)), 1):
-            return await handler(found[0])
+        if found := await get(await engine.opened(), job):
+            return await handler(found)
         return logger.warning("job %d was purged before its failure was handled", job)
 
     handle.__module__, handle.__name__ = handler.__module__, getattr(handler, "__name__", "")

@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar, cast, overload
 
 from ..codec import decode_value, encode_value
 from ..core import json_text, options
-from ..core.errors import InvalidType, InvalidValue, SignalTimeout, UsageError
+from ..core.errors import Fail, InvalidType, InvalidValue, SignalTimeout, UsageError
 from ..core.model import micros
 from ..core.options import Duration
 from ..core.standard import standard
@@ -124,7 +124,7 @@ class RunningJob(Job[Any]):
         if isinstance(function, Task):
             function = function.definition.function
         elif getattr(function, "__func__", None) in _ENQUEUES:
-            raise InvalidType(
+            raise Fail(
                 f"step {name!r} would return a Job, which cannot be recorded, so nothing was "
                 "enqueued. Enqueue in a function that returns job.id, and make that the step."
             )

@@ -51,7 +51,7 @@ def shown(step: StepRow) -> Step:
     result = error = None
     if step.status == Status.FAILED:
         error = step_errors.summary(step.result or "")
-    elif step.status == Status.DONE and step.result is not None:
+    elif step.status == Status.DONE and step.result is not None and step.kind != Kind.RUN_ALL:
         result = signal_of(step) if step.kind == Kind.WAIT_FOR else decode_value(step.result)
     return Step(
         name=step.label,

@@ -41,7 +41,8 @@ class StepRow(NamedTuple):
     status: str
     started_at: int
     finished_at: int | None = None
-    # A step's or a child's result, the name and value of a signal, or an error.
+    # A step's or a child's result, the name and value of a signal, an error, or for
+    # `run_all` pairs of an id and a state.
     result: str | None = None
     due_at: int | None = None
     # Its children are those of its job with ids in this range.
@@ -53,6 +54,12 @@ class StepRow(NamedTuple):
         """The name as its job gave it."""
         name = json.loads(self.name)
         return str(name if isinstance(name, str) else name[0])
+
+    @property
+    def unsuccessful_children(self) -> dict[int, str]:
+        """Of a `run_all` that its job has gone on from: the state of each, by id."""
+        is_recorded = self.kind == Kind.RUN_ALL and self.status == Status.DONE and self.result
+        return dict(json.loads(self.result or "")) if is_recorded else {}
 
     def has_child(self, job: int) -> bool:
         return (self.first_child or 1) <= job <= (self.last_child or 0)

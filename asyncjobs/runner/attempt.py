@@ -290,7 +290,7 @@ class Attempt:
 
     def _failure(self, error: BaseException, ending: Ending) -> Outcome:
         self.exception = error
-        spared = self._workflow.run.children_acted_on() if self._workflow else ()
+        spared = self._workflow.run.journal.children_acted_on() if self._workflow else ()
         return attempt_errors.failure(self.definition, self.row, error, ending, spared)
 
     def _unfit(self, error: InvalidType) -> Outcome:

@@ -139,7 +139,9 @@ class Store(ABC):
         return result
 
     async def flush(self) -> None:
-        """Wait until nothing is left to write, except what is postponed."""
+        """Wait until no gathered read and no write is left, except what is postponed."""
+        for reads in [*self._gathered_reads.values()]:
+            await reads.flush()
         for writer in (*self._enqueue_writers, self.writer):
             await writer.flush()
 

@@ -32,6 +32,11 @@ class GatheredReads:
             self._task = ShieldedTask(self._run(), context=Context())
         return future
 
+    async def flush(self) -> None:
+        """Wait until every caller has its answer."""
+        if self._task is not None:
+            await asyncio.wait([self._task])
+
     async def _run(self) -> None:
         while self._waiting:
             callers, self._waiting = self._waiting, []

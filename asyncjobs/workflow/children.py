@@ -1,7 +1,6 @@
 """A workflow's children: storing them, and waiting for them."""
 
 import asyncio
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,7 +42,7 @@ async def run_all(
 ) -> list[JobRow]:
     """The children once all have ended, each in the state that the job first went on with."""
     run, step = workflow.run, (await _wait(workflow, session, name, Kind.RUN_ALL, calls)).step
-    states = {job: STATES.index(state) for job, state in json.loads(step.result or "[]")}
+    states = {job: STATES.index(state) for job, state in step.unsuccessful_children.items()}
     while True:
         task = run.begin()
         try:

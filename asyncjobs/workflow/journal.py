@@ -36,7 +36,7 @@ def stored_name(name: object, what: str) -> str:
 class Journal:
     """The job's steps by their stored names, and which of them this run has reached.
 
-    The errors of steps are written only once the job goes on after them.
+    Failures, of steps and of the children of `run_all`, are written only once the job goes on.
     """
 
     def __init__(self, store: Store, job: JobRow, on_progress: Callable[[], None]) -> None:
@@ -49,7 +49,7 @@ class Journal:
         # A job that is claimed for the first time has recorded nothing.
         self.is_loaded = job.claim == 1
         self.unwritten: list[StepRow] = []
-        self._writing_errors = asyncio.Lock()
+        self._writing_failures = asyncio.Lock()
         self.errors = RaisedErrors()
 
     def load(self, recorded: list[StepRow]) -> None:
@@ -101,15 +101,15 @@ class Journal:
         if step.status in (Status.DONE, Status.TIMED_OUT):
             self._on_progress()
 
-    async def write_errors(self) -> None:
-        """The job goes on, so a replay must raise the errors that it has caught."""
-        async with self._writing_errors:
-            errors = self.errors_to_write()
-            if not all(await asyncio.gather(*map(self._record, errors))):
+    async def write_failures(self) -> None:
+        """The job goes on, so a replay must meet the same failures."""
+        async with self._writing_failures:
+            failures = self.failures_to_write()
+            if not all(await asyncio.gather(*map(self._record, failures))):
                 raise ClaimLost
-            del self.unwritten[: len(errors)]
+            del self.unwritten[: len(failures)]
 
-    def errors_to_write(self) -> list[StepRow]:
+    def failures_to_write(self) -> list[StepRow]:
         """They count as recorded from now on, since a write that is cancelled may still happen."""
         self.steps |= {step.name: step for step in self.unwritten}
         return [*self.unwritten]
@@ -123,10 +123,18 @@ class Journal:
 
     def stands(self, error: BaseException) -> bool:
         """Whether it comes from a step's error on which the job has acted, and so is replayed."""
-        acted_on = self.errors.acted_on()
+        acted_on, children = self.errors.acted_on(), self.children_acted_on()
         return not _is_snooze(error) and any(
-            id(each) in acted_on and self.steps_behind(each) for each in step_errors.causes(error)
+            (id(each) in acted_on or (isinstance(each, JobFailed) and each.job_id in children))
+            and self.steps_behind(each)
+            for each in step_errors.causes(error)
         )
+
+    def children_acted_on(self) -> set[int]:
+        """Those whose failure a step has followed, so that a retry must not run them again."""
+        errors = self.errors.acted_on().values()
+        caught = {each.job_id for each in errors if isinstance(each, JobFailed)}
+        return caught.union(*(step.unsuccessful_children for step in self.steps.values()))
 
     def forget(self, error: BaseException) -> Awaitable[None] | None:
         """An error leaves the job, so a retry must take the steps that raised it again."""

@@ -1,7 +1,6 @@
 """One run of a workflow: what is in flight, and how it stops, sleeps and ends."""
 
 import asyncio
-import sys
 from collections.abc import Awaitable, Sequence
 from functools import partial
 from time import monotonic
@@ -67,7 +66,7 @@ class Run:
         self._fault: Exception | None = None
         self._is_asleep = False
         self._is_closed = not attempt.is_running
-        self._writing_errors: asyncio.Task[None] | None = None
+        self._writing_failures: asyncio.Task[None] | None = None
         # Whether a write may be on its way that nobody waits for.
         self._has_abandoned_write = False
 
@@ -114,16 +113,14 @@ class Run:
 
     def raised(self, error: BaseException, name: str) -> BaseException:
         """Note that the step with this stored name raises `error`, which is returned."""
-        self.journal.errors.add(error, name, self._branch)
+        self.journal.errors.add(error, name)
         return error
 
     def note_step(self) -> None:
         """The calling code has reached a step or a wait, perhaps because of an error."""
-        handled = [error] if (error := sys.exception()) else []
-        branch, main = self._branch, self.attempt.task
-        if branch is not main and main is not None:
-            handled += branches.errors_while_joining(main, self.attempt.code_of(main))
-        self.journal.errors.note_step(branch, handled)
+        attempt, errors = self.attempt, self.journal.errors
+        if main := attempt.task:
+            errors.note_step(main, attempt.code_of(main), is_threaded=attempt.call is not None)
 
     def begin(self) -> branches.Task:
         """Keep the job awake, and its attempt from ending, until `end` is given the result."""
@@ -169,8 +166,8 @@ class Run:
 
     def sleep_now(self) -> None:
         if self.journal.unwritten:
-            if self._writing_errors is None or self._writing_errors.done():
-                self._writing_errors = asyncio.Task(self._write_errors())
+            if self._writing_failures is None or self._writing_failures.done():
+                self._writing_failures = asyncio.Task(self._write_failures())
             return
         self._is_asleep = True
         self._workflows.forget(self)
@@ -205,16 +202,6 @@ class Run:
             for each in step_errors.leaves(error)
         )
 
-    def children_acted_on(self) -> set[int]:
-        """Those whose failure led the job to a step, so that a retry must not run them again."""
-        errors = self.journal.errors.acted_on().values()
-        return {each.job_id for each in errors if isinstance(each, JobFailed)}
-
-    @property
-    def _branch(self) -> branches.Task | None:
-        # Each call from a plain `def` task comes in an asyncio task of its own.
-        return asyncio.current_task() if self.attempt.call is None else self.attempt.task
-
     @property
     def _is_halted(self) -> bool:
         if self._fault is not None or self.attempt.is_stopping:
@@ -222,10 +209,10 @@ class Run:
         # A step in flight is finished, and that includes the steps inside it.
         return self._is_closed and not (self._in_flight and branches.current_step.get())
 
-    async def _write_errors(self) -> None:
+    async def _write_failures(self) -> None:
         task = self.begin()
         try:
-            await self.vital(self.journal.write_errors())
+            await self.vital(self.journal.write_failures())
         except StoreError:
             # Its branches raise this as soon as they look at their waits again.
             pass

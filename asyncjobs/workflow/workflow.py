@@ -158,8 +158,10 @@ class Workflow:
         except Fail as fault:
             run.fail(fault)
         step = StepRow(job.id, key, Kind.ONCE, Status.DONE, now, now)
-        # The app's transaction may hold the write lock, so the errors that were caught go into it.
-        work = partial(steps.record_once, job=job, step=step, earlier=run.journal.errors_to_write())
+        # The app's transaction may hold the write lock, so the failures so far go into it.
+        work = partial(
+            steps.record_once, job=job, step=step, earlier=run.journal.failures_to_write()
+        )
         is_new = await self._store.write_on(connection, work)
         if is_new is None:
             raise UsageError(f"job {job.id} is no longer this attempt's, so nothing was recorded")
@@ -218,7 +220,7 @@ class Workflow:
                 current_step.reset(outer)
 
     async def _go_on(self) -> None:
-        await self.run.vital(self.run.journal.write_errors())
+        await self.run.vital(self.run.journal.write_failures())
         await self.run.make_ready()
 
     async def _settle(self, wait: Wait, is_news: bool) -> Settled:

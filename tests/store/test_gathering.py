@@ -98,3 +98,20 @@ async def test_schedules_that_are_made_at_once_replace_each_other_in_order(jobs)
     assert made[1].next_run == old.next_run
     assert made[2].next_run - made[0].next_run == timedelta(seconds=30)
     assert await jobs.schedules() == [made[2], made[1], made[3]]
+
+
+async def test_a_schedule_does_not_overtake_its_removal(jobs):
+    task = jobs.task(echo)
+
+    def schedule(key):
+        return task.schedule(key, {"text": ""}, every=60)
+
+    await asyncio.gather(schedule("other"), task.unschedule("key"), schedule("key"))
+    assert [each.key for each in await jobs.schedules()] == ["key", "other"]
+
+
+async def test_closing_answers_the_reads_that_have_begun(database):
+    async with asyncjobs.JobQueue(database) as jobs:
+        job = await jobs.task(echo).enqueue("")
+        reads = [store_of(jobs).gather_read(inspection.by_id, job.id) for _ in range(2000)]
+    assert {row.id for row in await asyncio.gather(*reads)} == {job.id}

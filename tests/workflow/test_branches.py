@@ -103,7 +103,7 @@ async def test_a_step_that_finished_as_it_was_cancelled_is_not_run_again(
 ):
     async def flow(job):
         await asyncio.wait([both := asyncio.create_task(charge_beside_flaky(job))])
-        await job.step("other", effect, "other")
+        await asyncio.gather(job.step("other", effect, "other"))
         return await both
 
     async def charge_beside_flaky(job):

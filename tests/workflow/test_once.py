@@ -145,3 +145,27 @@ async def test_an_error_that_led_to_it_is_not_retried(jobs, start, effect, credi
     assert await jobs.retry(job) == 1
     await jobs.run()
     assert ((await jobs.get(job.id)).state, calls, balance()) == ("failed", ["ship"], 10)
+
+
+@pytest.mark.parametrize("how", ["run", "run_all"])
+async def test_nor_does_a_replay_forget_a_failed_child(jobs, start, credit, calls, how):
+    @jobs.task(max_attempts=1)
+    async def ship():
+        calls.append("ship")
+        assert len(calls) > 1
+
+    async def flow(job):
+        try:
+            if how == "run":
+                await job.run("ship", ship.call())
+            else:
+                await (await job.run_all("ship", [ship.call()]))[0].result()
+        except asyncjobs.JobFailed:
+            await credit(job)
+            raise
+
+    job = await start(flow)
+    await jobs.run()
+    assert await jobs.retry() == 2
+    await jobs.run()
+    assert (await jobs.get(job.id)).state == "failed"

@@ -31,6 +31,10 @@ async def in_a_task_group(step):
         group.create_task(step)
 
 
+async def shielded(step):
+    await asyncio.shield(step)
+
+
 async def fails_for_good(jobs, job):
     """At its first attempt, and again after an operator's retry."""
     for _ in range(2):
@@ -89,6 +93,54 @@ async def test_so_it_does_in_other_forms(jobs, start, effect, calls):
     await fails_for_good(jobs, await start(later))
     await fails_for_good(jobs, await plain.enqueue())
     assert calls == ["finally", "unlock", "later", "plain", "tidy"]
+
+
+@on_sqlite
+async def test_so_it_does_when_other_tasks_carry_the_error_or_the_refund(
+    jobs, start, effect, calls
+):
+    async def undone(job, name, undo):
+        try:
+            await job.step("ship", effect, name, OSError())
+        except OSError:
+            await undo(job.step("refund", effect, "refund"))
+            raise
+
+    async def in_a_shield(job):
+        await undone(job, "shield", shielded)
+
+    async def in_a_branch(job):
+        await gathered(undone(job, "branch", gathered))
+
+    async def as_a_value(job):
+        shipping = job.step("ship", effect, "value", OSError())
+        [error] = await asyncio.gather(shipping, return_exceptions=True)
+        await job.step("refund", effect, "refund")
+        raise error
+
+    for flow in in_a_shield, in_a_branch, as_a_value:
+        await fails_for_good(jobs, await start(flow))
+    assert calls == ["shield", "refund", "branch", "refund", "value", "refund"]
+
+
+@on_sqlite
+async def test_an_error_is_retried_if_the_job_only_let_other_branches_finish(
+    jobs, start, effect, calls, ship
+):
+    async def pack(job):
+        for name in "abc":
+            await job.step(name, effect, name)
+
+    async def flow(job):
+        branches = [asyncio.create_task(each) for each in (pack(job), job.step("ship", ship))]
+        try:
+            await asyncio.gather(*branches)
+        finally:
+            await asyncio.gather(*branches, return_exceptions=True)
+
+    job = await start(flow)
+    await jobs.run()
+    assert (await job.result(0), calls) == (None, ["a", "ship", "b", "c", "ship"])
 
 
 @on_sqlite
@@ -181,16 +233,15 @@ async def test_a_replay_of_run_all_has_the_outcomes_that_the_job_went_on_with(
     assert (await job.result(0), calls) == (None, ["ship", "failed", "ship"])
 
 
-async def test_a_parent_that_failed_by_a_child_of_run_all_resumes(jobs, start, effect, calls, ship):
+async def test_so_has_a_retry_of_the_parent(jobs, start, effect, calls, ship):
     task = jobs.task(max_attempts=1)(ship)
 
     async def flow(job):
         [child] = await job.run_all("ship", [task.call()])
-        await job.step("log", effect, "log")
+        await job.step(child.state, effect, child.state)
         await child.result()
 
     job = await start(flow)
-    await jobs.run()
-    assert await jobs.retry(job) == 1
-    await jobs.run()
-    assert (await job.result(0), calls) == (None, ["ship", "log", "ship"])
+    await fails_for_good(jobs, job)
+    assert calls == ["ship", "failed"]
+    assert [step.result for step in await job.steps()] == [None, None]

@@ -61,6 +61,8 @@ class Writer:
     def write(self, work: Work[T]) -> asyncio.Future[T]:
         future: asyncio.Future[T] = self._loop.create_future()
         self._items.append(Item(work, partial(resolve, future), partial(reject, future)))
+        # Later calls must not join an item that comes before this one.
+        self._gathering.clear()
         self._wake()
         return future
 

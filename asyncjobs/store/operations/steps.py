@@ -75,7 +75,7 @@ def record(tx: Transaction, records: Sequence[Record]) -> Operation[list[bool]]:
     # Others lock jobs in the order of their ids too, which avoids most conflicts.
     numbers, steps = zip(*sorted(records, key=attrgetter("step.job")), strict=True)
     fresh = Rows.of(steps)
-    if not _ERRORS.isdisjoint(fresh.columns["status"]):
+    if not _ERRORS.isdisjoint(fresh.columns["status"]) or any(fresh.columns["first_child"]):
         # `record_once` may have written them in an app's transaction that is still open.
         yield from tx.wait_briefly()
     if len({step[:2] for step in steps}) == len(steps):
@@ -97,8 +97,10 @@ def record_once(
     """
     if not Claims((yield Query(_CLAIMS, ids=[job.id]))).holds(job.id, job.claim):
         return None
-    if earlier:
-        yield Change(_ADD, fresh=Rows.of(earlier))
+    # Those with children were stored when they began to wait.
+    for sql, has_children in ((_ADD, False), (_SAVE, True)):
+        if some := {each.name: each for each in earlier if bool(each.first_child) == has_children}:
+            yield Change(sql, fresh=Rows.of(list(some.values())))
     return bool((yield Change(_ADD, fresh=Rows.of([step]))))
 
 
