@@ -13,12 +13,18 @@ from ..store.operations.reports import inspection
 from .wording import amount
 
 
-async def forget(session: Session, task: int) -> int:
+async def forget(session: Session, task: int, named: str) -> int:
     """Returns how many ended jobs it deleted. If it is interrupted, it can be called again."""
     store, handle = session.store, session.catalog.handles[task]
     if task in session.catalog.definitions:
         raise InvalidValue(
             f"this program defines {handle}, so it was not forgotten: remove it from the code first"
+        )
+    named = named.strip()
+    if named.casefold() != handle.casefold() and session.catalog.by_alias(named) == task:
+        raise InvalidValue(
+            f"{named} is only a former name of {handle}, so nothing was forgotten: to drop that "
+            "name, remove it from aliases="
         )
     ended = JobFilter(task=task, states=(DONE, FAILED, CANCELLED))
     await _require_no_runner(store, task, handle)

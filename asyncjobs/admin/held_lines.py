@@ -69,7 +69,7 @@ def _held_group(
     elif kind == _SNOOZED:
         why = f"was snoozed by a job, for {span((line.group.snoozed_until - now) / SECOND)} more"
         fix = (
-            "It goes on by itself then. To give its jobs up, run "
+            "It goes on by itself then, or when you enable the group. To give its jobs up, run "
             f"`asyncjobs cancel --type {quote(handle)} {in_group}`."
         )
     else:

@@ -295,7 +295,8 @@ class JobQueue:
         Raises `InvalidValue` while a live runner defines it, or while it has an unfinished job.
         """
         session = await self.engine.opened()
-        return await forgetting.forget(session, await selection.stored_task(session.catalog, task))
+        task_id = await selection.stored_task(session.catalog, task)
+        return await forgetting.forget(session, task_id, task if isinstance(task, str) else "")
 
     async def reenable(
         self, actions: str | Iterable[str] | None = None, *, dry_run: bool = False

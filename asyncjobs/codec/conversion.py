@@ -2,6 +2,7 @@
 
 import enum
 import json
+import sys
 from collections import abc
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -114,8 +115,11 @@ def _once_each(name: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _read_text(text: str, annotation: Annotation) -> object:
+    kinds = [each.kind for each in annotation.alternatives()]
+    if text == "null" and NoneType in kinds and str not in kinds:
+        return None
     # Text such as `007` or `1.10` would lose something by being read as a number.
-    if not any(each.kind in (str, Decimal, Path, date, UUID) for each in annotation.alternatives()):
+    if not any(kind in (str, Decimal, Path, date, UUID) for kind in kinds):
         with suppress(ValueError, RecursionError):
             return json.loads(text.lower() if text.lower() in ("true", "false") else text)
     return text
@@ -138,6 +142,8 @@ def _fit_one(value: Any, annotation: Annotation, name: str) -> Any:
     kind, inner = annotation.kind, annotation.arguments
     if not isinstance(kind, type):
         return value
+    if kind in (int, Decimal) and type(value) is float and _may_be_rounded(value):
+        raise InvalidValue(expected(name, "in quotes, with so many digits", value))
     if kind in _OF_JSON:
         if kind in (int, float) and type(value) in (str, int, float):
             # Exports write 12 as "12" or 12.0, but 12.5 must not become 12.
@@ -175,6 +181,12 @@ def _fit_one(value: Any, annotation: Annotation, name: str) -> Any:
     return value
 
 
+def _may_be_rounded(number: float) -> bool:
+    """Whether the JSON that it was read from may have had other digits."""
+    digits = sys.float_info.dig
+    return abs(number) >= 2**53 or float(f"{number:.{digits}g}") != number
+
+
 def _collection(value: Any, build: Any, inner: list[Annotation], name: str) -> Any:
     if not isinstance(value, list | tuple | set | frozenset):
         raise InvalidValue(expected(name, "a list in [brackets]", value))
@@ -201,6 +213,7 @@ def _member(value: Any, kind: type[enum.Enum], name: str) -> enum.Enum:
         return kind(value)
     members = kind.__members__
     by_folded = {known.casefold(): member for known, member in members.items()}
+    by_folded = {str(member.value).casefold(): member for member in members.values()} | by_folded
     member = members.get(str(value), by_folded.get(str(value).strip().casefold()))
     if member is None:
         raise InvalidValue(expected(name, f"one of {', '.join(members)}", value))

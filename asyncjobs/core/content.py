@@ -89,7 +89,8 @@ class Matcher:
         if (wanted := self._text) is None:
             return True
         # A shortcut for the usual case, which spares parsing.
-        if self._is_plain and not secret and wanted in _ESCAPE.sub('"', job.arguments).lower():
+        is_plain = self._is_plain and not secret and '"$' not in job.arguments
+        if is_plain and wanted in _ESCAPE.sub('"', job.arguments).lower():
             return True
         return any(wanted in folded(text) for text in _texts(job, secret) if text)
 
@@ -108,7 +109,7 @@ def _texts(job: Texts, secret: Set[str]) -> Iterator[str | None]:
     for name, value in _parse_as_text(job.arguments).items():
         if name not in secret:
             yield name
-            yield from _leaves(value)
+            yield from _leaves(untagged(value))
     # A key that was made from the arguments says nothing more than they do, and may hold a secret.
     yield keys.shown_key(job.unique_key, has_secrets=True)
     yield keys.shown_key(job.idempotency_key)

@@ -91,5 +91,5 @@ def refuse_unknown(call: str, given: Iterable[str], known: Collection[str]) -> N
         if name not in known:
             raise InvalidType(
                 f"{call} has no option {name!r}{did_you_mean(name, known)}; "
-                f"it takes {', '.join(known)}"
+                f"it takes {', '.join(known) or 'none'}"
             )

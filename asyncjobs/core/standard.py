@@ -83,7 +83,9 @@ def _has_more_than_a_value(cls: type) -> bool:
 
 def _equal(copy: Converter, value: Any) -> Any:
     plain = copy(value)
-    attributes = () if isinstance(value, Enum) else getattr(value, "__dict__", ())
+    own_classes = {*type(value).__mro__} - {*type(plain).__mro__}
+    slots = [name for each in own_classes for name in vars(each).get("__slots__", ())]
+    attributes = [] if isinstance(value, Enum) else [*getattr(value, "__dict__", ()), *slots]
     # NaN is equal to nothing, and is refused as what it is.
     if not (value == plain or plain != plain) or any(name[0] != "_" for name in attributes):
         raise ValueError("it holds more than the standard value does")

@@ -274,14 +274,16 @@ def merged(twin: JobRow, new: JobRow, now: int, longest_debounce: int | None = N
         progress_message=None,
         checkpoint=None,
         group_key=new.group_key,
-        expires_at=new.expires_at,
+        expires_at=None,
     )
     # Steady enqueues of a key that kills its process must not cut its pauses short.
-    if twin.awaits == ITS_RESTART:
+    if twin.awaits != ITS_RESTART:
+        latest = twin.run_at if longest_debounce is None else twin.enqueued_at + longest_debounce
+        fresh = _waiting(fresh, min(new.run_at, latest), now)
+    # It does the work of both calls, so it expires only if both would.
+    if twin.expires_at is None or new.expires_at is None:
         return fresh
-    if longest_debounce is None:
-        return _waiting(fresh, min(twin.run_at, new.run_at), now)
-    return _waiting(fresh, min(new.run_at, twin.enqueued_at + longest_debounce), now)
+    return fresh._replace(expires_at=max(fresh.run_at, now) + new.expires_at - new.run_at)
 
 
 def superseded(job: JobRow, twin: int, now: int) -> JobRow:

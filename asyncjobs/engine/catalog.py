@@ -86,10 +86,14 @@ class Catalog:
         try:
             return find_task(name, {task: self.handles[task] for task in stored})
         except TaskNotFound:
-            for alias, task in self._by_alias.items():
-                if alias.casefold() == str(name).strip().casefold():
-                    return task
-            raise
+            if (task := self.by_alias(str(name).strip())) is None:
+                raise
+            return task
+
+    def by_alias(self, name: str) -> int | None:
+        """The task that has this former name, in any letter case."""
+        folded = {alias.casefold(): task for alias, task in self._by_alias.items()}
+        return folded.get(name.casefold())
 
     def assume(self, task: int, handle: str, secret: frozenset[str]) -> None:
         """Know a task without asking the database, as a child process does from its runner."""

@@ -18,6 +18,8 @@ _HIDDEN = {"$secret": "hidden"}
 _ERASED = {"$secret": "erased"}
 # A shorter value is replaced only where it is a word by itself.
 _SHORTEST_INSIDE_WORDS = 4
+# So much of its start identifies a value that was shortened.
+_SHORTEST_CUT = 8
 
 
 def checked_names(function: Callable[..., Any], handle: str, given: object) -> frozenset[str]:
@@ -74,15 +76,37 @@ def scrubbed(texts: Sequence[str], stored: str, names: Set[str]) -> list[str]:
     named = json.loads(stored)
     secrets = [named[name] for name in named.keys() & names if named[name] != _ERASED]
     values = decode_value(json.dumps(secrets))
-    spellings = {each for leaf in _leaves(values) for each in _spellings(leaf) if each.strip()}
-    found = [each for each in spellings if any(each in text for text in texts)]
-    pattern = "|".join(map(_pattern, sorted(found, key=len, reverse=True)))
-    return [re.sub(pattern, "[secret]", text) if found else text for text in texts]
+    patterns = {each for leaf in _leaves(values) for each in _patterns(leaf, texts)}
+    # The longest first, or a part of one secret could hide the start of another from it.
+    pattern = "|".join(each for _, each in sorted(patterns, reverse=True))
+    return [re.sub(pattern, "[secret]", text) if pattern else text for text in texts]
 
 
-def _pattern(spelling: str) -> str:
-    escaped = re.escape(spelling)
-    return escaped if len(spelling) >= _SHORTEST_INSIDE_WORDS else rf"(?<!\w){escaped}(?!\w)"
+def _patterns(secret: object, texts: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """For a secret that may be in these texts: patterns, each with the length that it covers."""
+
+    def occurs(part: str) -> bool:
+        return any(part in text for text in texts)
+
+    for spelling in _spellings(secret):
+        if spelling.strip() and occurs(spelling):
+            escaped, is_long = re.escape(spelling), len(spelling) >= _SHORTEST_INSIDE_WORDS
+            yield len(spelling), escaped if is_long else rf"(?<!\w){escaped}(?!\w)"
+    # Python indents the lines of a grouped error, and libraries escape different characters.
+    for line in map(str.strip, secret.splitlines()) if isinstance(secret, str) else ():
+        plain = max(re.split(r"[^A-Za-z0-9]", line), key=len)
+        if len(line) >= _SHORTEST_INSIDE_WORDS and occurs(plain):
+            yield len(line), "".join(map(_any_spelling, line))
+        if len(line) > 2 * _SHORTEST_CUT and occurs(start := line[:_SHORTEST_CUT]):
+            # Cut short in the middle, as pydantic quotes a long value.
+            yield _SHORTEST_CUT, rf"{re.escape(start)}\S*?\.\.\.[^\s'\"]*"
+
+
+def _any_spelling(character: str) -> str:
+    if character.isascii() and character.isalnum():
+        return character
+    spellings = sorted({*_spellings(character), f"\\{character}"}, key=len, reverse=True)
+    return f"(?>{'|'.join(map(re.escape, spellings))})"
 
 
 def _placeholders(named: Mapping[str, Any], names: Set[str]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from . import secret_arguments
 
 # Marks an argument that the runner has yet to convert, since only it has the classes.
 UNCONVERTED_TAG = "$json"
+_UNCONVERTED_OPENING = f'{{"{UNCONVERTED_TAG}"'
 
 
 class TaskSignature(Signature):
@@ -44,16 +45,25 @@ class TaskSignature(Signature):
         try:
             return Signature.decode_call(self, text)
         except InvalidType:
-            named = json.loads(text)
-            if erased := secret_arguments.erased_among(named):
+            if erased := secret_arguments.erased_among(json.loads(text)):
                 raise Fail(
                     f"its secret {' and '.join(erased)} was erased when it was done, so it cannot "
                     "run again: enqueue a new job"
                 ) from None
-            if not any(map(_is_unconverted, named.values())):
-                raise
+            raise
+
+    def settled(self, text: str) -> str | None:
+        """A stored call with every argument converted, or `None` if they are already.
+
+        Raises `InvalidType`.
+        """
+        if _UNCONVERTED_OPENING not in text:
+            return None
+        named = json.loads(text)
+        if not any(map(_is_unconverted, named.values())) or secret_arguments.erased_among(named):
+            return None
         try:
-            return self._plain.decode_call(self._plain.encode_named(self.converted(named)))
+            return self._plain.encode_named(self.converted(named))
         except (InvalidValue, NotStorable) as error:
             raise InvalidType(f"the arguments do not fit task {self._handle!r}: {error}") from None
 

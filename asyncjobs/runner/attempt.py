@@ -18,6 +18,7 @@ from ..engine.definition import Definition
 from ..runtime import forks
 from ..runtime.current import CurrentJob, JobFactory, current_attempt
 from ..runtime.log import about, logger
+from ..store.operations import outcomes
 from ..workflow.workflow import Workflow
 from ..workflow.workflows import Workflows
 from . import attempt_errors
@@ -225,6 +226,8 @@ class Attempt:
         definition, environment = self.definition, self._environment
         self.began = monotonic()
         try:
+            if "$" in self.row.arguments:
+                await self._settle_arguments()
             args, kwargs = definition.signature.decode_call(self.row.arguments)
         except InvalidType as error:
             return self._unfit(error)
@@ -292,6 +295,12 @@ class Attempt:
         self.exception = error
         spared = self._workflow.run.journal.children_acted_on() if self._workflow else ()
         return attempt_errors.failure(self.definition, self.row, error, ending, spared)
+
+    async def _settle_arguments(self) -> None:
+        """Store another program's as converted, or a default like `uuid4` would keep changing."""
+        if text := self.definition.signature.settled(self.row.arguments):
+            self.row = row = self.row._replace(arguments=text)
+            await self._environment.workflows.store.gather(outcomes.save_arguments, row, len(text))
 
     def _unfit(self, error: InvalidType) -> Outcome:
         self.exception, row = error, self.row

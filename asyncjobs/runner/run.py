@@ -116,7 +116,7 @@ async def run(
         """Whether something that this run itself must bring about will make a job ready."""
         if count.error is not None or not credit.jobs:
             return False
-        if await runner.upkeep.scheduler.catch_up():
+        if await runner.upkeep.catch_up():
             return True
         # A parent past its deadline is ready only once all its children are cancelled.
         if await children.finish_cancelling(session.store):

@@ -120,6 +120,8 @@ class Transaction(ABC):
     is_unicode = True
     # Whether `around_locks` may leave parts out.
     expects_locks = False
+    # Whether it is on an app's connection, but commits at once as the app has no transaction.
+    autocommits = False
     # What `retry_later` was given.
     follow_ups: tuple["Work[None]", ...] = ()
 

@@ -322,3 +322,19 @@ async def test_another_program_enqueues_with_the_owners_groups_and_times(jobs, d
     with pytest.raises(asyncjobs.InvalidValue, match="give group="):
         await other.enqueue("computed", {"customer": "ada"})
     assert (await other.enqueue("computed", {"customer": "ada"}, group="a")).state == "delayed"
+
+
+async def test_enabling_a_group_ends_its_snooze(jobs):
+    snoozes = [asyncjobs.Snooze(1_800_000_000, whole_group=True)]
+
+    @jobs.task(group_by="customer")
+    async def call(customer):
+        if snoozes:
+            raise snoozes.pop()
+
+    await call.enqueue(7)
+    await jobs.run()
+    await call.enqueue(7)
+    assert (await jobs.run()).attempts == 0
+    assert [await jobs.enable(call, group=7) for _ in range(2)] == [True, False]
+    assert (await jobs.run()).done == 2

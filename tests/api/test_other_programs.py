@@ -6,7 +6,7 @@ import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import date
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import pydantic
 import pytest
@@ -93,8 +93,28 @@ async def test_the_runner_makes_the_classes_that_only_it_has(jobs):
     assert (bad.state, bad.attempt, bad.arguments["buyer"]) == ("queued", 0, {"age": -3})
     assert "buyer does not make a Buyer" in bad.error
     # What `show --json` prints can be enqueued again.
-    shown = json.loads(good.row.arguments)
+    shown = json.loads(bad.row.arguments) | {"buyer": None}
     assert jobs.engine.definitions["order"].signature.converted(shown)["size"] is Size.LARGE
+
+
+class Event(pydantic.BaseModel):
+    text: str
+    id: UUID = pydantic.Field(default_factory=uuid4)
+
+
+@pytest.mark.parametrize("length", [1, 5000])
+async def test_every_attempt_gets_the_same_converted_arguments(jobs, length):
+    seen = []
+
+    @jobs.task(backoff=0, max_attempts=2)
+    async def send(event: Event):
+        seen.append(event)
+        raise OSError
+
+    await jobs.counts()
+    await enqueue(jobs, "send", {"event": {"text": "x" * length}})
+    await jobs.run()
+    assert seen == [(await jobs.list())[0].arguments["event"]] * 2
 
 
 @on_sqlite

@@ -192,6 +192,12 @@ async def test_a_search_pages_through_many_stretches_and_lets_other_reads_in(
     assert reads > 4
 
 
+async def test_a_search_does_not_find_the_names_of_types(jobs, note):
+    job = await note.enqueue(order=(date(2027, 1, 31),))
+    assert await ids(jobs, search="date") == await ids(jobs, search="tuple") == []
+    assert await ids(jobs, search="2027-01-31") == [job.id]
+
+
 async def test_bulk_changes_take_the_filters(jobs, note):
     first, second, third = [await note.enqueue(order=n, fail=f"{n} on") for n in (1, 2, 3)]
     assert await jobs.cancel(where={"order": 3}) == 1

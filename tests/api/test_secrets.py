@@ -1,8 +1,11 @@
+import asyncio
+import json
 import logging
 from urllib.parse import quote
 
 import pydantic
 import pytest
+import yarl
 
 import asyncjobs
 from asyncjobs.store.sql import Query
@@ -87,6 +90,34 @@ async def test_a_secret_is_erased_when_its_job_is_done_and_kept_for_a_retry_unti
     await jobs.retry(failed.id)
     await jobs.run()
     assert (await jobs.get(failed.id)).error.startswith("ValueError: wrong: [secret]")
+
+
+@pytest.mark.parametrize(
+    ("secret", "spelled"),
+    [
+        (f"BEGIN\n{MARK}-one\n{MARK}-two\n", str),
+        (f"{MARK}/a+b=@!", lambda secret: yarl.URL("/").with_query(key=secret)),
+        (f"{MARK}'é", lambda secret: repr(f'"{secret}"')),
+        (f'{MARK}"é', lambda secret: json.dumps(secret, ensure_ascii=False)),
+        (f"sk_{MARK}{'a1' * 40}{MARK}", lambda secret: Card(number=secret)),
+    ],
+)
+async def test_no_usual_spelling_of_a_secret_stays_in_an_error(sqlite_file, secret, spelled):
+    async def refuse(key):
+        raise ValueError(f"before {spelled(key)} after")
+
+    async with asyncjobs.JobQueue(sqlite_file) as jobs:
+
+        @jobs.task(secret="key", max_attempts=1)
+        async def in_a_group(key):
+            async with asyncio.TaskGroup() as group:
+                group.create_task(refuse(key))
+
+        job = await in_a_group.enqueue(secret)
+        await jobs.run()
+        [event] = (await jobs.get(job.id)).history
+    assert MARK not in event.traceback
+    assert "[secret]" in event.traceback
 
 
 async def test_a_step_error_that_quotes_a_secret_is_replayed_and_then_erased(jobs):

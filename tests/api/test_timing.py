@@ -111,3 +111,24 @@ async def test_different_calls_cannot_share_an_idempotency_key(jobs):
         await once.enqueue_many({"to": to} for to in "ab")
     assert await jobs.list() == []
     assert await once.enqueue_many([{"to": "a"}] * 2) == 2 * await jobs.list()
+
+
+async def test_a_merged_job_expires_only_if_both_calls_would_and_from_when_it_is_due(jobs, work):
+    kept = await work.using(unique_key="kept").enqueue()
+    await work.using(unique_key="kept", expires=60).enqueue()
+    stale = await work.using(unique_key="stale", expires=60).enqueue()
+    await work.using(unique_key="stale", expires=60, delay=86400).enqueue()
+    advance(jobs, 3600)
+    await jobs.run()
+    assert [(await jobs.get(job.id)).state for job in (kept, stale)] == ["done", "cancelled"]
+
+
+async def test_a_run_takes_the_job_behind_one_that_has_expired(jobs):
+    task = jobs.task(name="post", in_order_by="account", group_by="n")(lambda account, n: None)
+    await jobs.disable(task, group=1)
+    await task.using(expires=60).enqueue(7, 1)
+    job = await task.enqueue(7, 2)
+    await jobs.run()
+    advance(jobs, 3600)
+    await jobs.run()
+    await job.result(0)

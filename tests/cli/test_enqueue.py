@@ -109,6 +109,7 @@ async def stored(result):
         (['slot={"day": "2027-01-31"}'], {"slot": Slot(date(2027, 1, 31))}),
         (['slot=["2027-01-31"]'], {"slot": Slot(date(2027, 1, 31))}),
         (['note={"days": ["2027-01-31"]}'], {"note": {"days": [date(2027, 1, 31)]}}),
+        (["key=null", "day=null"], {"key": None, "day": None}),
         (['weights=["1.5"]'], {"weights": [1.5]}),
     ],
 )
@@ -132,6 +133,8 @@ async def test_arguments_that_do_not_fit_are_refused_by_name(site):
         (["cod=1"], "did you mean 'code'"),
         (["code=1", "code=2"], "'code' twice"),
         (['{"count": 3.5}'], "count must be a whole number"),
+        (["count=1e23"], "count must be in quotes"),
+        (['lines=[{"price": 1234567890123456.78, "size": "l"}]'], "price must be in quotes"),
         (["day=01/02/2027"], "day must be a date such as 2027-01-31"),
         (['lines=[{"price": 1, "size": "huge"}]'], "lines[0].size must be one of SMALL, LARGE"),
         (["customer={}"], "born"),

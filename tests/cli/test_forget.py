@@ -128,3 +128,11 @@ async def test_a_process_that_still_has_the_code_loses_no_job(jobs, work, databa
         assert await ids_of(admin) == {}
         assert await jobs.schedules() == []
         assert await ids_of(admin) == before
+
+
+async def test_a_former_name_does_not_forget_the_renamed_task(jobs, database):
+    async with asyncjobs.JobQueue(database) as app:
+        await app.task(name="new", aliases=["old"])(lambda: None).schedule("key", every=60)
+    with pytest.raises(asyncjobs.InvalidValue, match="Old is only a former name of new"):
+        await jobs.forget(" Old")
+    assert len(await jobs.schedules()) == 1

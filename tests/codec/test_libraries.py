@@ -70,6 +70,10 @@ class OldDateutilZone(tz.tzfile):
         return "tzfile('/usr/share/zoneinfo/Europe/Paris')"
 
 
+class Money(Decimal):
+    __slots__ = ("currency",)
+
+
 class Basket(list):
     def __init__(self, owner):
         self.owner = owner
@@ -198,6 +202,7 @@ def test_it_comes_back_as_its_own_class_if_the_annotations_name_that(value):
         (numpy.float64("nan"), Any, "NaN"),
         (numpy.datetime64("NaT"), Any, "holds more than a standard value"),
         (Basket("ada"), Any, "holds more than a standard value"),
+        (Money(1), Decimal, "holds more than a standard value"),
         (Basket("ada"), Basket, "cannot be made again"),
         (numpy.datetime64(1, "ns"), Any, "round it"),
         (numpy.timedelta64(1, "M"), Any, "holds more than a standard value"),

@@ -165,6 +165,8 @@ class Pair:
         change = self.jobs.enable if (task, group) in self.model.paused else self.jobs.disable
         assert self.do(change, task, group=group)
         self.model.paused ^= {(task, group)}
+        if (task, group) not in self.model.paused:
+            self.model.snoozed[task, group] = 0
 
     def crash(self, runner):
         self.wait(self.store.leave(self.runners[runner]))

@@ -113,10 +113,12 @@ class Model:
             assert job.id not in self.jobs, "it was merged with a job that is not its twin"
             self.jobs[job.id], job.enqueued = job, self.now
             return job.id
-        twin.argument, twin.group, twin.expires = job.argument, job.group, job.expires
+        twin.argument, twin.group = job.argument, job.group
         twin.attempt, twin.priority = 0, max(twin.priority, job.priority)
         latest = twin.due if longest_debounce is None else twin.enqueued + longest_debounce
         twin.due = min(job.due, latest)
+        if twin.expires < math.inf:
+            twin.expires = max(twin.due, self.now) + job.expires - job.due
         return twin.id
 
     def enqueue_batch(self, parent, children, deadline):
@@ -286,15 +288,15 @@ class Model:
 
         gone = [job_id for job_id in wanted if not is_needed(self.jobs[job_id])]
         for job_id in gone:
-            self._delete(job_id)
+            self._delete(job_id, state)
         self._wake()
         return len(gone)
 
-    def _delete(self, job_id):
+    def _delete(self, job_id, state):
         self.jobs.pop(job_id, None)
         for child in self.find(parent=job_id):
-            if child.phase in ENDED:
-                self._delete(child.id)
+            if child.phase in ("done", "cancelled") or child.phase == state == "failed":
+                self._delete(child.id, state)
 
     def _has_its_key(self, job):
         if job.key is None:

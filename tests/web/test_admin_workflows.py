@@ -1,7 +1,10 @@
 """The routes for steps, signals and groups, on both stores."""
 
+import asyncio
+
 import asyncjobs
 from tests.support.admin import operating
+from tests.support.queues import advance
 
 
 async def test_steps_are_paged_and_signals_take_any_json(jobs):
@@ -80,3 +83,24 @@ async def test_groups_are_listed_paused_and_cancelled(jobs):
         cancelled = await admin.post("/api/jobs/cancel", group=7, as_of=shown["as_of"])
         await admin.post("/api/tasks/mail/enable", group="idle")
         assert (cancelled["changed"], await listed()) == (5, [("mail", "é", 2, 0, False)])
+
+
+async def test_a_signal_is_sent_although_another_branch_has_gone_on(jobs):
+    @jobs.task
+    async def flow():
+        job = asyncjobs.current_job()
+        await asyncio.gather(job.wait_for("go", timeout=None), job.sleep("remind", 60))
+
+    job = await flow.enqueue()
+    await jobs.run()
+    async with operating(jobs) as admin:
+        path = f"/api/jobs/{job.id}"
+        given = {"name": "go", "as_of": (await admin.get(path))["as_of"]}
+        advance(jobs, 61)
+        await jobs.run()
+        for is_first in True, False:
+            assert await admin.post(f"{path}/signal", **given) == {"sent": is_first}
+        assert (await admin.send("POST", "/api/tasks/flow/forget?dry_run=true")) == (
+            400,
+            "/api/tasks/flow/forget has no option 'dry_run'; it takes none\n",
+        )

@@ -2,7 +2,9 @@
 
 import asyncio
 import threading
+from functools import partial
 
+import aiosqlite
 import pytest
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
@@ -10,6 +12,7 @@ from sqlalchemy.orm import Session
 
 import asyncjobs
 from tests.api.test_sync_transactions import drivers_for, engine_for
+from tests.support.postgres import connected
 from tests.support.queues import eventually, is_postgres, on_sqlite, running
 
 CREDIT = text("UPDATE account SET balance = balance + 10")
@@ -169,3 +172,22 @@ async def test_nor_does_a_replay_forget_a_failed_child(jobs, start, credit, call
     assert await jobs.retry() == 2
     await jobs.run()
     assert (await jobs.get(job.id)).state == "failed"
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_it_is_refused_outside_a_transaction(jobs, start, engine, database, is_async):
+    async def flow(job):
+        if not is_async:
+            with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+                return await job.once("credit", connection=connection)
+        bare = (
+            connected if is_postgres(database) else partial(aiosqlite.connect, isolation_level=None)
+        )
+        async with bare(database) as connection:
+            return await job.once("credit", connection=connection)
+
+    job = await start(flow, max_attempts=1)
+    await jobs.run()
+    with pytest.raises(asyncjobs.JobFailed, match="needs a transaction"):
+        await job.result(0)
+    assert await job.steps() == []

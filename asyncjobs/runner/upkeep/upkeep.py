@@ -46,6 +46,8 @@ class Upkeep:
         self._catalog = catalog
         self._pruner = None if keep_done is None else bulk.Pruner(store, micros(keep_done))
         self._stalled_lines = StalledLines(store)
+        self._expiring = asyncio.Lock()
+        self._has_expired = False
         self._policy = policy
         self._on_jobs_ready = on_jobs_ready
         self.scheduler = Scheduler(store, catalog, lifecycle, policy, on_jobs_ready)
@@ -65,7 +67,7 @@ class Upkeep:
             self.reporting,
             Chore("checking on running jobs", AUDIT_EVERY, audit),
             Chore("cancelling children", SWEEP_EVERY, self._cancel_children),
-            Chore("expiring jobs", CHORES_EVERY, lambda: expiry.expire_all(store)),
+            Chore("expiring jobs", CHORES_EVERY, self._expire),
             Chore("checking keys and groups", _STALLED_LINES_EVERY, self._advance_stalled_lines),
             Chore("pruning old jobs", CHORES_EVERY, self._prune),
             Chore("forgetting nonces", _NONCES_EVERY, lambda: store.write(nonces.forget_expired)),
@@ -87,10 +89,22 @@ class Upkeep:
         cancelled.append(self._recording.cancel())
         await asyncio.gather(*filter(None, cancelled), return_exceptions=True)
 
+    async def catch_up(self) -> bool:
+        """For a run that is about to end: whether ticks or expiries may have made more ready."""
+        await self._expire()
+        has_expired, self._has_expired = self._has_expired, False
+        return await self.scheduler.catch_up() or has_expired
+
     async def _sweep(self) -> None:
         await self._catalog.register(self._policy.takes)
         report = await rescue.reenable(self._store, None, on_change=self._on_jobs_ready)
         self.failed += sum(job.state == "failed" for task in report.changed for job in task.jobs)
+
+    async def _expire(self) -> None:
+        async with self._expiring:
+            if await expiry.expire_all(self._store):
+                self._has_expired = True
+                self._on_jobs_ready()
 
     async def _cancel_children(self) -> None:
         await children.finish_cancelling(self._store)

@@ -11,10 +11,12 @@ from . import changes, rows
 from .chunker import Chunker
 
 
-async def expire_all(store: Store) -> None:
-    chunker = Chunker(store)
+async def expire_all(store: Store) -> bool:
+    """Returns whether any had expired, which may have let others go."""
+    chunker, found = Chunker(store), False
     while (ids := await store.read(_expired)) and sum(await chunker.each(ids, expire)):
-        pass
+        found = True
+    return found
 
 
 def expire(tx: Transaction, ids: Sequence[int]) -> Operation[int]:

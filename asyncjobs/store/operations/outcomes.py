@@ -60,6 +60,18 @@ def save(
     return [claim in stored for claim in claims]
 
 
+def save_arguments(tx: Transaction, jobs: Sequence[JobRow]) -> Operation[list[None]]:
+    """Replace the arguments of running jobs whose claims still hold."""
+    texts = {(job.id, job.claim, job.runner): job.arguments for job in jobs}
+    moves = [
+        (job, job._replace(arguments=text))
+        for job in (yield from rows.lock([job.id for job in jobs]))
+        if (text := texts.get((job.id, job.claim, job.runner)))
+    ]
+    yield from rows.update(tx, moves)
+    return [None] * len(jobs)
+
+
 def held_by(tx: Transaction, runner: int) -> Operation[list[JobRow]]:
     """The jobs that the store says a runner holds, without their texts."""
     return rows.select(f"state = {RUNNING} AND runner = :runner", WITHOUT_TEXTS, runner=runner)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
+from ...core.errors import UsageError
 from ...core.model import RUNNING, JobRow
 from ...core.steps import Status, StepRow
 from .. import inserts
@@ -95,6 +96,11 @@ def record_once(
 
     The primary key decides between two runs, so the job's row need not stay locked meanwhile.
     """
+    if tx.autocommits:
+        raise UsageError(
+            "job.once needs a transaction that also holds your change, but this connection would "
+            "commit at once: begin one first, as with `async with connection.transaction():`"
+        )
     if not Claims((yield Query(_CLAIMS, ids=[job.id]))).holds(job.id, job.claim):
         return None
     # Those with children were stored when they began to wait.

@@ -89,6 +89,7 @@ class _Savepoint:
                 raise asyncio.CancelledError
             self._working = True
             tx = AppTransaction(self._fetch, queue, clock, asyncpg_in_utf8(self._driver))
+            tx.autocommits = not self._nested
             result = await tx.do(work)
             self._working = False
             await self._step(partial(execute, self._keep))

@@ -159,7 +159,7 @@ class _Try:
             # Unless it commits each statement, the driver begins the app's transaction by itself.
             if driver.is_idle and await driver.autocommits():
                 await driver.fetch("BEGIN")
-                keep = "COMMIT"
+                keep, self._tx.autocommits = "COMMIT", True
             result = await self._tx.do(work)
             self.working = False
             if keep:

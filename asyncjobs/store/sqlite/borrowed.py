@@ -68,13 +68,16 @@ class Borrower:
         with _plain_cursor(connection) as (cursor, patience):
             self._check_file(cursor)
             # `sqlite3` would begin at the first INSERT, which is too late to hold the write lock.
-            with _savepoint(cursor, begin=_would_begin(connection)):
+            begins = _would_begin(connection)
+            autocommits = not (begins or connection.in_transaction)
+            with _savepoint(cursor, begin=begins):
                 deadline = time.monotonic() + patience
                 retry_while_busy(
                     lambda: cursor.execute(self._statements.renamed(_LOCK)),
                     until=lambda: is_cancelled() or time.monotonic() > deadline,
                 )
                 tx = SqliteTransaction(clock_offset)
+                tx.autocommits = autocommits
                 if self._statements.run(cursor.execute, migrations.secret(tx)) != self._secret:
                     raise StoreError(
                         f"connection is to an earlier {self._files.path}, which has been deleted "

@@ -120,7 +120,7 @@ class AdminRoutes:
                 return text_reply(403, refusal)
             if urls.names_an_id(found.groups(), given.actions) and not await self._had_id_urls():
                 return _SIGNED_ID
-        elif route.takes:
+        elif route.takes or route.methods is _WRITES:
             # A misspelled filter or dry_run would otherwise change more than was meant.
             options.refuse_unknown(found[0], given.names, route.takes)
         try:

@@ -36,7 +36,8 @@ async def signal(queue: JobQueue, given: Parameters, job_id: str) -> Reply:
     if name is None:
         raise InvalidValue("say which signal, as in name=approved")
     job = await jobs.existing(queue, job_id, brief=True)
-    if shown is not None and not as_of.is_unchanged(job.row, shown):
+    store = (await queue.engine.opened()).store
+    if shown is not None and await store.read(viewing.has_moved_on, job.id, shown.time):
         return json_reply({"sent": False})
     return json_reply({"sent": await job.signal(name, value)})
 
@@ -46,7 +47,7 @@ def _step(step: StepRow) -> dict[str, object]:
     result = step.result
     if result is not None and step.status == Status.FAILED:
         error, result = step_errors.summary(result), None
-    elif step.status == Status.CANCELLED:
+    elif step.status == Status.CANCELLED or step.kind == Kind.RUN_ALL:
         result = None
     elif result is not None and len(result) > _LONGEST_RESULT:
         result = f"{result[:_LONGEST_RESULT]}…"

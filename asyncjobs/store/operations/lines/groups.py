@@ -73,10 +73,11 @@ def snooze(tx: Transaction, until: Mapping[Line, int]) -> Operation[None]:
 
 
 def set_paused(tx: Transaction, task: int, group_key: str, paused: bool) -> Operation[bool]:
-    """Returns whether that changed anything."""
+    """Returns whether that changed anything. Ending a pause ends a snooze too."""
     [group] = (yield from _lock_or_add(tx, [(task, group_key)])).values()
-    yield from _reopen(tx, [group._replace(paused=int(paused))])
-    return bool(group.paused) != paused
+    snoozed_until = group.snoozed_until if paused else 0
+    yield from _reopen(tx, [group._replace(paused=int(paused), snoozed_until=snoozed_until)])
+    return bool(group.paused) != paused or snoozed_until <= tx.now < group.snoozed_until
 
 
 def wake(tx: Transaction) -> Operation[int]:

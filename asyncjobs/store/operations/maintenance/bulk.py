@@ -6,7 +6,7 @@ from operator import itemgetter
 from time import monotonic
 
 from ....core import transitions
-from ....core.model import DONE, RUNNING, SECOND, JobFilter
+from ....core.model import DONE, FAILED, RUNNING, SECOND, JobFilter
 from ...base import Store
 from ...schema.tables import CANCELS_CHILDREN, EXPIRING
 from ...sql import CHUNK, Operation, Query, Transaction, chunks
@@ -66,7 +66,10 @@ async def cancel(store: Store, wanted: JobFilter) -> int:
 
 
 async def purge(store: Store, wanted: JobFilter) -> int:
-    """Delete the wanted jobs, and say how many. Their children go too, if they have ended."""
+    """Delete the wanted jobs, and say how many.
+
+    Their ended children go too, but the failed ones only if that state is wanted.
+    """
 
     def step(tx: Transaction, ids: Sequence[int]) -> Operation[list[Deleted]]:
         yield from tx.lock_queue()
@@ -97,7 +100,8 @@ async def purge(store: Store, wanted: JobFilter) -> int:
         for deleted in await chunker.each(ids, step, deletes=True):
             count += len(deleted)
             parents += [job.id for job in deleted if job.children]
-    await _delete_children(store, parents, f"+state >= {DONE}")
+    takes_failed = wanted.states is None or FAILED in wanted.states
+    await _delete_children(store, parents, f"+state >= {DONE}" if takes_failed else f"+{EXPIRING}")
     return count
 
 

@@ -24,6 +24,18 @@ def moment(tx: Transaction) -> Operation[Moment]:
     return Moment(tx.now, last_id or 0)
 
 
+def has_moved_on(tx: Transaction, job: int, since: int) -> Operation[bool]:
+    """Whether a job was sent a signal after that time, or a wait of it for one has ended."""
+    found = yield Query(
+        f"""SELECT job FROM asyncjobs_signals WHERE job = :job AND sent_at > :since
+        UNION ALL SELECT job FROM asyncjobs_steps
+        WHERE job = :job AND kind = '{Kind.WAIT_FOR}' AND finished_at > :since LIMIT 1""",
+        job=job,
+        since=since,
+    )
+    return bool(found)
+
+
 def children_by_state(
     tx: Transaction, parent: int, first: int = 0, last: int = LARGEST_ID
 ) -> Operation[dict[str, int]]:
