@@ -2,7 +2,6 @@
 
 import enum
 import json
-import sys
 from collections import abc
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -42,13 +41,26 @@ _OF_JSON = {
 _COLLECTIONS = {list: list, tuple: tuple, set: set, frozenset: frozenset, abc.Sequence: list}
 
 
+class _Rounded(float):
+    """A number of JSON that had more digits than a float holds."""
+
+
+def _number(text: str) -> float:
+    number = float(text)
+    # From 2**53 on, a float's shortest spelling is not the whole number that it stands for.
+    is_kept = Decimal(number if abs(number) >= 2**53 else repr(number)) == Decimal(text)
+    return number if is_kept else _Rounded(number)
+
+
 def json_value(name: str, text: str | bytes) -> Any:
     """JSON in which no key comes twice. Raises `InvalidValue`."""
     try:
-        return json.loads(text, object_pairs_hook=lambda pairs: _once_each(name, pairs))
+        return json.loads(
+            text, parse_float=_number, object_pairs_hook=lambda pairs: _once_each(name, pairs)
+        )
     except InvalidValue:
         raise
-    except (ValueError, RecursionError) as error:
+    except (ValueError, ArithmeticError, RecursionError) as error:
         raise InvalidValue(f"{name} must be valid JSON: {error}") from None
 
 
@@ -120,8 +132,10 @@ def _read_text(text: str, annotation: Annotation) -> object:
         return None
     # Text such as `007` or `1.10` would lose something by being read as a number.
     if not any(kind in (str, Decimal, Path, date, UUID) for kind in kinds):
-        with suppress(ValueError, RecursionError):
-            return json.loads(text.lower() if text.lower() in ("true", "false") else text)
+        with suppress(ValueError, ArithmeticError, RecursionError):
+            return json.loads(
+                text.lower() if text.lower() in ("true", "false") else text, parse_float=_number
+            )
     return text
 
 
@@ -142,8 +156,10 @@ def _fit_one(value: Any, annotation: Annotation, name: str) -> Any:
     kind, inner = annotation.kind, annotation.arguments
     if not isinstance(kind, type):
         return value
-    if kind in (int, Decimal) and type(value) is float and _may_be_rounded(value):
-        raise InvalidValue(expected(name, "in quotes, with so many digits", value))
+    if type(value) is _Rounded:
+        if kind in (int, Decimal):
+            raise InvalidValue(f"{name} has more digits than a JSON number keeps: put it in quotes")
+        value = float(value)
     if kind in _OF_JSON:
         if kind in (int, float) and type(value) in (str, int, float):
             # Exports write 12 as "12" or 12.0, but 12.5 must not become 12.
@@ -179,12 +195,6 @@ def _fit_one(value: Any, annotation: Annotation, name: str) -> Any:
     if is_typed_dict(kind) or (has_fields(shape_of(kind)) and not isinstance(value, kind)):
         return _instance(_object(value, name), kind, name)
     return value
-
-
-def _may_be_rounded(number: float) -> bool:
-    """Whether the JSON that it was read from may have had other digits."""
-    digits = sys.float_info.dig
-    return abs(number) >= 2**53 or float(f"{number:.{digits}g}") != number
 
 
 def _collection(value: Any, build: Any, inner: list[Annotation], name: str) -> Any:

@@ -8,6 +8,7 @@ from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache, partial
+from inspect import ismemberdescriptor
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 from uuid import UUID
@@ -84,7 +85,8 @@ def _has_more_than_a_value(cls: type) -> bool:
 def _equal(copy: Converter, value: Any) -> Any:
     plain = copy(value)
     own_classes = {*type(value).__mro__} - {*type(plain).__mro__}
-    slots = [name for each in own_classes for name in vars(each).get("__slots__", ())]
+    members = (vars(each).items() for each in own_classes if "__slots__" in vars(each))
+    slots = [name for each in members for name, member in each if ismemberdescriptor(member)]
     attributes = [] if isinstance(value, Enum) else [*getattr(value, "__dict__", ()), *slots]
     # NaN is equal to nothing, and is refused as what it is.
     if not (value == plain or plain != plain) or any(name[0] != "_" for name in attributes):

@@ -283,7 +283,7 @@ def merged(twin: JobRow, new: JobRow, now: int, longest_debounce: int | None = N
     # It does the work of both calls, so it expires only if both would.
     if twin.expires_at is None or new.expires_at is None:
         return fresh
-    return fresh._replace(expires_at=max(fresh.run_at, now) + new.expires_at - new.run_at)
+    return fresh._replace(expires_at=max(twin.expires_at, new.expires_at))
 
 
 def superseded(job: JobRow, twin: int, now: int) -> JobRow:

@@ -4,6 +4,7 @@ import hmac
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -18,8 +19,11 @@ _HIDDEN = {"$secret": "hidden"}
 _ERASED = {"$secret": "erased"}
 # A shorter value is replaced only where it is a word by itself.
 _SHORTEST_INSIDE_WORDS = 4
-# So much of its start identifies a value that was shortened.
-_SHORTEST_CUT = 8
+# A line or a start of a value is replaced if it is this long.
+_SHORTEST_PART = 8
+# A pattern with every spelling of each character is slow to compile.
+_LONGEST_RESPELLED = 500
+_NOT_PLAIN = re.compile("[^A-Za-z0-9]")
 
 
 def checked_names(function: Callable[..., Any], handle: str, given: object) -> frozenset[str]:
@@ -92,18 +96,25 @@ def _patterns(secret: object, texts: Sequence[str]) -> Iterator[tuple[int, str]]
         if spelling.strip() and occurs(spelling):
             escaped, is_long = re.escape(spelling), len(spelling) >= _SHORTEST_INSIDE_WORDS
             yield len(spelling), escaped if is_long else rf"(?<!\w){escaped}(?!\w)"
-    # Python indents the lines of a grouped error, and libraries escape different characters.
-    for line in map(str.strip, secret.splitlines()) if isinstance(secret, str) else ():
-        plain = max(re.split(r"[^A-Za-z0-9]", line), key=len)
-        if len(line) >= _SHORTEST_INSIDE_WORDS and occurs(plain):
+    lines = secret.splitlines() if isinstance(secret, str) else []
+    # Python indents each line of a grouped error, and libraries escape different characters.
+    for line in (each for each in map(str.strip, lines) if len(each) >= _SHORTEST_PART):
+        if occurs(line):
+            yield len(line), re.escape(line)
+        plain = max(_NOT_PLAIN.split(line), key=len)
+        if len(line) <= _LONGEST_RESPELLED and plain and occurs(plain):
             yield len(line), "".join(map(_any_spelling, line))
-        if len(line) > 2 * _SHORTEST_CUT and occurs(start := line[:_SHORTEST_CUT]):
+        if occurs(start := line[:_SHORTEST_PART]):
             # Cut short in the middle, as pydantic quotes a long value.
-            yield _SHORTEST_CUT, rf"{re.escape(start)}\S*?\.\.\.[^\s'\"]*"
+            shortened = re.compile(rf"({re.escape(start)}\S{{0,100}}?)\.\.\.[^\s'\"]{{0,100}}")
+            for found in (each for text in texts for each in shortened.finditer(text)):
+                if line.startswith(found[1]):
+                    yield len(found[0]), re.escape(found[0])
 
 
+@lru_cache(maxsize=1024)
 def _any_spelling(character: str) -> str:
-    if character.isascii() and character.isalnum():
+    if not _NOT_PLAIN.match(character):
         return character
     spellings = sorted({*_spellings(character), f"\\{character}"}, key=len, reverse=True)
     return f"(?>{'|'.join(map(re.escape, spellings))})"

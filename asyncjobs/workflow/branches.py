@@ -60,11 +60,6 @@ def only_waits(task: Task, coroutine: Any, waits: Container[object]) -> bool:
     return innermost in _JOINING
 
 
-def was_joined(task: Task) -> bool:
-    """Whether it has ended, and something has taken its result or its error, as `gather` does."""
-    return task.done() and not getattr(task, "_log_traceback", False)
-
-
 def errors_while_joining(task: Task, coroutine: Any) -> list[BaseException]:
     """The errors that a task has in hand while it awaits other tasks, as in an `except` block."""
     found: list[BaseException] = []

@@ -123,7 +123,7 @@ class Journal:
 
     def stands(self, error: BaseException) -> bool:
         """Whether it comes from a step's error on which the job has acted, and so is replayed."""
-        acted_on, children = self.errors.acted_on(), self.children_acted_on()
+        acted_on, children = self.errors.acted_on, self.children_acted_on()
         return not _is_snooze(error) and any(
             (id(each) in acted_on or (isinstance(each, JobFailed) and each.job_id in children))
             and self.steps_behind(each)
@@ -132,7 +132,7 @@ class Journal:
 
     def children_acted_on(self) -> set[int]:
         """Those whose failure a step has followed, so that a retry must not run them again."""
-        errors = self.errors.acted_on().values()
+        errors = self.errors.acted_on.values()
         caught = {each.job_id for each in errors if isinstance(each, JobFailed)}
         return caught.union(*(step.unsuccessful_children for step in self.steps.values()))
 
@@ -141,7 +141,7 @@ class Journal:
         behind = [step for each in step_errors.leaves(error) for step in self.steps_behind(each)]
         sources = step_errors.causes(error)
         # The job's own `Snooze` asks for another try of what it was handling, whatever it has done.
-        kept = {} if _is_snooze(error) and not behind else self.errors.acted_on()
+        kept = {} if _is_snooze(error) and not behind else self.errors.acted_on
         handled = [each for source in sources for each in step_errors.causes(source.__context__)]
         sources += [each for each in handled if id(each) not in kept]
         # A wait's timeout stands if it is only a cause, or each retry would wait again, for ever.

@@ -6,8 +6,10 @@ then tried again, the job would take both paths.
 
 import asyncio
 import sys
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
+from inspect import CO_COROUTINE, currentframe
 from weakref import WeakSet
 
 from . import branches, step_errors
@@ -23,15 +25,14 @@ class RaisedErrors:
     def __init__(self) -> None:
         # The stored names of the steps behind each error. They may be inside each other.
         self._steps: dict[int, tuple[BaseException, list[str]]] = {}
-        # The latest error of each branch, until the job's own task has gone on after it.
-        self._by_branch: dict[Task, BaseException] = {}
+        self._not_acted_on: dict[int, BaseException] = {}
         self._begun: WeakSet[Task] | None = None
-        self._acted_on: dict[int, BaseException] = {}
+        # These include all that they group or were raised from.
+        self.acted_on: dict[int, BaseException] = {}
 
     def add(self, error: BaseException, name: str) -> None:
         self._steps.setdefault(id(error), (error, []))[1].append(name)
-        if branch := asyncio.current_task():
-            self._by_branch[branch] = error
+        self._not_acted_on[id(error)] = error
         _latest.set(error)
 
     def names_behind(self, error: object) -> list[str]:
@@ -40,22 +41,28 @@ class RaisedErrors:
     def note_step(self, main: Task, main_code: object, *, is_threaded: bool) -> None:
         """The calling code has reached a step. `main` runs the job's function."""
         self._act_on([each for each in (_latest.get(), sys.exception()) if each is not None])
-        branch = asyncio.current_task()
-        if branch is main or is_threaded:
-            # Each call from a plain `def` task comes in a branch of its own.
-            seen = [each for each in self._by_branch if is_threaded or branches.was_joined(each)]
-            self._act_on(map(self._by_branch.pop, seen))
-        elif branch is not None:
+        if self._not_acted_on:
+            # The thread of a plain `def` task is out of sight, but it gets every error at once.
+            self._act_on([*self._not_acted_on.values()] if is_threaded else _errors_in_hand())
+        if (branch := asyncio.current_task()) and branch is not main:
             self._begun = self._begun or WeakSet()
             if branch not in self._begun:
                 self._begun.add(branch)
                 self._act_on(branches.errors_while_joining(main, main_code))
 
-    def acted_on(self) -> dict[int, BaseException]:
-        """By identity, with all that they group or were raised from."""
-        errors = self._acted_on.values()
-        return {id(each): each for error in errors for each in step_errors.causes(error)}
-
     def _act_on(self, errors: Iterable[BaseException]) -> None:
         for error in errors:
-            self._acted_on[id(error)] = error
+            if id(error) not in self.acted_on:
+                for each in step_errors.causes(error):
+                    self.acted_on[id(each)] = each
+                    self._not_acted_on.pop(id(each), None)
+
+
+def _errors_in_hand() -> Iterator[BaseException]:
+    """Those in the calling coroutines' variables, as after `gather(return_exceptions=True)`."""
+    for frame, _ in traceback.walk_stack(currentframe()):
+        for value in frame.f_locals.values() if frame.f_code.co_flags & CO_COROUTINE else ():
+            held = value.values() if type(value) is dict else value
+            for each in held if type(value) in (list, tuple, dict) else [value]:
+                if issubclass(type(each), BaseException):
+                    yield each

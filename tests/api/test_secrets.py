@@ -8,6 +8,7 @@ import pytest
 import yarl
 
 import asyncjobs
+from asyncjobs.engine.secret_arguments import scrubbed
 from asyncjobs.store.sql import Query
 from tests.support import cli
 from tests.support.admin import operating
@@ -118,6 +119,12 @@ async def test_no_usual_spelling_of_a_secret_stays_in_an_error(sqlite_file, secr
         [event] = (await jobs.get(job.id)).history
     assert MARK not in event.traceback
     assert "[secret]" in event.traceback
+
+
+def test_text_that_only_resembles_a_secret_stays():
+    text = "/app/users/views.py: fetching https://example.org/feed... failed"
+    stored = json.dumps({"url": "https://hooks.example.org/0123456789", "login": "user\n12345678"})
+    assert scrubbed([text], stored, {"url", "login"}) == [text]
 
 
 async def test_a_step_error_that_quotes_a_secret_is_replayed_and_then_erased(jobs):

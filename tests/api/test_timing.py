@@ -113,14 +113,15 @@ async def test_different_calls_cannot_share_an_idempotency_key(jobs):
     assert await once.enqueue_many([{"to": "a"}] * 2) == 2 * await jobs.list()
 
 
-async def test_a_merged_job_expires_only_if_both_calls_would_and_from_when_it_is_due(jobs, work):
-    kept = await work.using(unique_key="kept").enqueue()
-    await work.using(unique_key="kept", expires=60).enqueue()
-    stale = await work.using(unique_key="stale", expires=60).enqueue()
-    await work.using(unique_key="stale", expires=60, delay=86400).enqueue()
+async def test_a_merged_job_expires_only_if_both_calls_would(jobs, work):
+    merged = []
+    for key, both in enumerate([(None, 60), (60, None), (7200, 60), (60, 7200), (60, 60)]):
+        for expires in both:
+            job = await work.using(unique_key=key, expires=expires).enqueue()
+        merged.append(job)
     advance(jobs, 3600)
     await jobs.run()
-    assert [(await jobs.get(job.id)).state for job in (kept, stale)] == ["done", "cancelled"]
+    assert [(await jobs.get(job.id)).state for job in merged] == [*["done"] * 4, "cancelled"]
 
 
 async def test_a_run_takes_the_job_behind_one_that_has_expired(jobs):

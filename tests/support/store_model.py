@@ -117,8 +117,7 @@ class Model:
         twin.attempt, twin.priority = 0, max(twin.priority, job.priority)
         latest = twin.due if longest_debounce is None else twin.enqueued + longest_debounce
         twin.due = min(job.due, latest)
-        if twin.expires < math.inf:
-            twin.expires = max(twin.due, self.now) + job.expires - job.due
+        twin.expires = max(twin.expires, job.expires)
         return twin.id
 
     def enqueue_batch(self, parent, children, deadline):

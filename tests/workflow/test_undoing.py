@@ -144,6 +144,22 @@ async def test_an_error_is_retried_if_the_job_only_let_other_branches_finish(
 
 
 @on_sqlite
+@pytest.mark.parametrize("beside", [asyncio.gather, asyncio.shield])
+async def test_so_is_one_that_the_job_gets_only_after_its_other_steps(
+    jobs, start, effect, calls, ship, beside
+):
+    async def flow(job):
+        shipping = beside(job.step("ship", ship))
+        for name in "ab":
+            await job.step(name, effect, name)
+        await shipping
+
+    job = await start(flow)
+    await jobs.run()
+    assert (await job.result(0), sorted(calls)) == (None, ["a", "b", "ship", "ship"])
+
+
+@on_sqlite
 async def test_a_refund_that_fails_is_retried_alone(jobs, start, effect, calls, ship):
     async def flow(job):
         try:
