@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import Context
+from itertools import chain
 from typing import Any
 
 from ..runtime.shielded import ShieldedTask
@@ -13,7 +14,7 @@ from .sql import Operation, T, Transaction, chunks
 ReadByIds = Callable[[Transaction, Sequence[int]], Operation[Mapping[int, T]]]
 
 # What is read may be large, and a read holds its connection.
-_CALLERS_PER_READ = 100
+_IDS_PER_READ = 100
 
 
 class GatheredReads:
@@ -21,12 +22,12 @@ class GatheredReads:
 
     def __init__(self, read: Callable[[Sequence[int]], Awaitable[Mapping[int, Any]]]) -> None:
         self._read = read
-        self._waiting: list[tuple[int, asyncio.Future[Any]]] = []
+        self._waiting: dict[int, list[asyncio.Future[Any]]] = {}
         self._task: asyncio.Task[None] | None = None
 
     def read(self, wanted: int) -> asyncio.Future[Any]:
         future = asyncio.get_running_loop().create_future()
-        self._waiting.append((wanted, future))
+        self._waiting.setdefault(wanted, []).append(future)
         if self._task is None:
             # Tasks that are cancelled at shutdown may still read as they clean up.
             self._task = ShieldedTask(self._run(), context=Context())
@@ -39,14 +40,15 @@ class GatheredReads:
 
     async def _run(self) -> None:
         while self._waiting:
-            callers, self._waiting = self._waiting, []
+            callers, self._waiting = self._waiting, {}
             try:
-                for some in chunks(callers, _CALLERS_PER_READ):
-                    found = await self._read(list({wanted for wanted, _ in some}))
-                    for wanted, future in some:
-                        resolve(future, found[wanted])
+                for ids in chunks(list(callers), _IDS_PER_READ):
+                    found = await self._read(ids)
+                    for wanted in ids:
+                        for future in callers[wanted]:
+                            resolve(future, found[wanted])
             except Exception as error:
                 # All of them, or each hundred would wait in turn for a database that is away.
-                for _, future in callers:
+                for future in chain.from_iterable(callers.values()):
                     reject(future, error)
         self._task = None

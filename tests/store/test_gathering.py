@@ -63,6 +63,19 @@ async def test_a_read_that_fails_is_tried_once_for_all_its_callers(jobs):
     assert await store.gather_read(away_at_first, 1) == "back"
 
 
+async def test_an_id_is_read_once_however_many_ask_for_it(sqlite_file):
+    reads = []
+
+    def note(tx, ids):
+        yield Query("SELECT 1")
+        reads.append(ids)
+        return dict.fromkeys(ids)
+
+    async with asyncjobs.JobQueue(sqlite_file) as jobs:
+        await asyncio.gather(*(store_of(jobs).gather_read(note, 7) for _ in range(1000)))
+    assert reads == [[7]]
+
+
 async def test_a_bad_part_fails_only_its_own_caller(jobs):
     def inverses(tx, numbers):
         yield Query("SELECT 1")
@@ -113,5 +126,5 @@ async def test_a_schedule_does_not_overtake_its_removal(jobs):
 async def test_closing_answers_the_reads_that_have_begun(database):
     async with asyncjobs.JobQueue(database) as jobs:
         job = await jobs.task(echo).enqueue("")
-        reads = [store_of(jobs).gather_read(inspection.by_id, job.id) for _ in range(2000)]
-    assert {row.id for row in await asyncio.gather(*reads)} == {job.id}
+        reads = [store_of(jobs).gather_read(inspection.by_id, at) for at in range(2000)]
+    assert {row.id for row in await asyncio.gather(*reads) if row} == {job.id}

@@ -92,6 +92,9 @@ class Locks:
                         path.unlink()
 
     def _make_folder(self, database: os.stat_result, mode: int) -> None:
+        # Made first, or one that another runner makes just now would be taken for unusable.
+        with suppress(OSError):
+            self._folder.mkdir(0o700)
         with suppress(OSError):
             if not os.access(self._folder, os.R_OK | os.W_OK | os.X_OK, effective_ids=True):
                 # Another user's folder can still be moved. Live runners make their files anew.

@@ -19,6 +19,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 import asyncjobs
 from asyncjobs.store.sqlite.files import has_settled
+from asyncjobs.store.sqlite.liveness import Locks
 from tests.support.queues import eventually, store_of
 
 NOBODY = 65534
@@ -291,3 +292,21 @@ def test_an_unreadable_lock_file_or_folder_stops_nothing(spawn, services_folder,
     os.chown(path, os.geteuid(), -1)
     path.chmod(0)
     assert rescued_by_the_service(spawn, services_folder, after=20)
+
+
+def test_runners_that_start_together_keep_each_others_lock_files(tmp_path, monkeypatch):
+    database, access = tmp_path / "jobs.db", os.access
+    database.touch()
+    first, second = Locks(str(database)), Locks(str(database))
+
+    def then_the_other_starts(*args, **kwargs):
+        answer = access(*args, **kwargs)
+        monkeypatch.undo()
+        second.hold(2)
+        return answer
+
+    monkeypatch.setattr(os, "access", then_the_other_starts)
+    first.hold(1)
+    first.release(1)
+    second.release(2)
+    assert sorted(os.listdir(f"{database}-runners")) == ["1", "2"]
