@@ -90,8 +90,12 @@ async def test_every_kind_of_value_comes_back_equal_and_is_found(jobs, database,
     assert await jobs.list(where={"text": TEXT}) == [stored[0], stored[3]]
 
     is_unicode = request.node.callspec.params["database"].startswith("UTF")
-    for column, table in [("arguments", "jobs"), ("result", "jobs"), ("arguments", "arguments")]:
-        text = await first_value(database, f"SELECT {column} FROM asyncjobs_{table} LIMIT 1")
+    for query in (
+        "arguments FROM asyncjobs_jobs ORDER BY id",
+        "result FROM asyncjobs_jobs ORDER BY id",
+        "arguments FROM asyncjobs_arguments ORDER BY job",
+    ):
+        text = await first_value(database, f"SELECT {query} LIMIT 1")
         assert not text.isascii() if is_unicode else text.isascii()
 
 
