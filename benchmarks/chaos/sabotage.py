@@ -17,7 +17,7 @@ from asyncjobs.store.sql import Operation, nothing
 
 # Only at first, or long jobs would never finish and the run would never end.
 _FOR_SECONDS = 2.0
-_STALLS = 10
+_STALLS = _NEVER_STORED = 10
 
 
 def _take_others_for_dead(store: Any) -> None:
@@ -32,10 +32,12 @@ def _take_others_for_dead(store: Any) -> None:
 
 
 def _acknowledge_before_the_commit(store: Any) -> None:
-    really_enqueue = store.writer.enqueue
+    really_enqueue, enqueues = store.writer.enqueue, itertools.count()
 
     async def enqueue(calls: Sequence[NewJob]) -> list[JobRow]:
-        asyncio.get_running_loop().call_later(0.5, really_enqueue, calls)
+        # The first are lost in any case, since a few kills may all miss the moment.
+        if next(enqueues) >= _NEVER_STORED:
+            asyncio.get_running_loop().call_later(0.5, really_enqueue, calls)
         return [transitions.created(call, store.clock()) for call in calls]
 
     store.writer.enqueue = enqueue
