@@ -1,9 +1,10 @@
 """SIGTERM and Ctrl-C: the first is a clean shutdown, and the second ends the process at once."""
 
 import asyncio
+import itertools
 import os
 import signal
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, TypeVar
@@ -31,8 +32,15 @@ def on_signal(*, quiet: bool = False) -> Iterator[asyncio.Event]:
                 terminal.note("Stopping. A second signal ends it at once.")
 
         # The loop hears of signals through its wake-up socket, whatever the handler is. This one
-        # runs even while a job blocks the loop: the first signal makes the second fatal.
-        _handle_with(lambda number, frame: _handle_with(_end_now))
+        # runs even while a job blocks the loop. It counts, since a handler can interrupt itself.
+        earlier = itertools.count()
+
+        def end_at_second(number: int, frame: FrameType | None) -> None:
+            if next(earlier):
+                os._exit(128 + number)
+
+        for number in _SIGNALS:
+            signal.signal(number, end_at_second)
         waiting = asyncio.create_task(wait())
         # The app may make a pool of processes as it is imported, before its queue is open.
         forks.protected.add(stop)
@@ -56,12 +64,3 @@ async def unless(stop: asyncio.Event, work: Coroutine[Any, Any, T]) -> T | None:
         working.cancel()
         await asyncio.wait([working])
     return None if working.cancelled() else working.result()
-
-
-def _handle_with(handler: Callable[[int, FrameType | None], None]) -> None:
-    for number in _SIGNALS:
-        signal.signal(number, handler)
-
-
-def _end_now(number: int, frame: FrameType | None) -> None:
-    os._exit(128 + number)
