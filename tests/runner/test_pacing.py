@@ -4,14 +4,19 @@ import asyncio
 import gc
 import statistics
 import time
+from functools import partial
 
+import aiohttp.helpers
 import anyio
 import pytest
 
 import asyncjobs
+from asyncjobs.core.model import Ending
 from asyncjobs.runner.pacing import pacer
+from asyncjobs.runtime.current import current_attempt
 from tests.support.hosts import site
 from tests.support.queues import counted, eventually, running
+from tests.support.recovery import outcomes
 
 
 def compute(seconds):
@@ -248,25 +253,53 @@ async def test_a_job_in_line_can_time_out_and_be_cancelled_like_any_task(jobs):
         await counted(jobs, done=20)
 
 
-@pytest.mark.parametrize("library", ["asyncio", "anyio"])
-async def test_a_deadline_that_passes_in_line_discards_nothing_that_came_in_time(jobs, library):
+async def finish_and_then(interrupt):
+    """Gives an item, and has `interrupt` called while the job waits in line to go on with it."""
+    loop = asyncio.get_running_loop()
+    arrived = loop.create_future()
+    arrived.add_done_callback(lambda _: loop.call_soon(interrupt))
+    loop.call_soon(arrived.set_result, "the item")
+    compute(2 * pacer.SLICE)
+    return await arrived
+
+
+@pytest.mark.parametrize("by", ["anyio", "the runner"])
+async def test_a_cancellation_in_line_discards_nothing_that_came_in_time(jobs, by):
     @jobs.task
     async def receive():
-        loop = asyncio.get_running_loop()
-        arrived = loop.create_future()
+        stop = partial(current_attempt.get().stop, Ending.INTERRUPTED)
         with anyio.CancelScope() as scope:
-            async with asyncio.timeout(None) as timeout:
-                expire = scope.cancel if library == "anyio" else lambda: timeout.reschedule(0)
-                arrived.add_done_callback(lambda _: loop.call_soon(expire))
-                loop.call_soon(arrived.set_result, "the item")
-                compute(2 * pacer.SLICE)
-                item = await arrived
-        await asyncio.sleep(0)
-        return item
+            return await finish_and_then(scope.cancel if by == "anyio" else stop)
 
     job = await receive.enqueue()
     await jobs.run()
+    assert outcomes(await jobs.get(job.id)) == ["done"]
     assert await job.result(timeout=0) == "the item"
+
+
+async def test_a_timeout_of_aiohttp_that_passes_in_line_cancels_nothing_later(jobs):
+    @jobs.task(max_attempts=1)
+    async def download():
+        timer = aiohttp.helpers.TimerContext(asyncio.get_running_loop())
+        with pytest.raises(TimeoutError), timer:
+            await finish_and_then(timer.timeout)
+        await asyncio.sleep(0)
+
+    await download.enqueue()
+    assert (await jobs.run()).done == 1
+
+
+async def test_two_timeouts_that_pass_in_line_both_take_effect(jobs):
+    @jobs.task(max_attempts=1)
+    async def poll():
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(None) as outer:
+                async with asyncio.timeout(None) as inner:
+                    await finish_and_then(lambda: (inner.reschedule(0), outer.reschedule(0)))
+                await asyncio.sleep(0)
+
+    await poll.enqueue()
+    assert (await jobs.run()).done == 1
 
 
 async def test_a_cancellation_reaches_a_job_that_waits_in_line_inside_wait_for(jobs, executors):

@@ -4,17 +4,20 @@ A step is what a job does between two `await`s, and a pass is one round of the e
 """
 
 import asyncio
+import inspect
 import math
 import types
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator, Iterable
 from contextvars import Context
+from functools import partial
 from itertools import chain, islice, zip_longest
 from time import perf_counter
 from typing import Any, TypeVar
 
 import anyio
 
+from ...runtime.current import current_attempt
 from ...runtime.gil import NOTICEABLE, threads_are_busy
 from .admission import NEGLIGIBLE, Admission, Cost
 
@@ -142,10 +145,16 @@ class Pacer:
                 self._keep_serving()
                 if self._resuming or self._left <= -self._overdraft:
                     on_wait(True)
+                    task: Any = asyncio.current_task()
+                    earlier_requests = task.cancelling()
                     try:
                         yield from self._wait_in(self._resuming)
                     except asyncio.CancelledError as cancellation:
-                        cancel_again = _defer_cancellation(cancellation)
+                        if _must_defer_cancellation(job):
+                            cancel_again = partial(_cancel, task, earlier_requests, cancellation)
+                        # A cancelled scope of anyio keeps cancelling, and spares a finished await.
+                        elif anyio.current_effective_deadline() > -math.inf:
+                            thrown = cancellation
                     on_wait(False)
         finally:
             # Its traceback leads back to this frame, and collecting such cycles pauses the app.
@@ -230,22 +239,26 @@ class Pacer:
         self.is_saturated = quiet <= _QUIET_PASSES
 
 
-def _defer_cancellation(cancellation: asyncio.CancelledError) -> Callable[[], None] | None:
-    """Deliver at a job's next await a cancellation that found it in line.
+def _must_defer_cancellation(job: Coroutine[Any, Any, Any]) -> bool:
+    """Whether a cancellation that found a job in line must wait for the job's next await.
 
-    What it last awaited has finished. Thrown there, the cancellation would discard that result, or
-    make a timeout fire for something that was in time.
+    What it last awaited has finished. Other cancellations are thrown there all the same, as
+    asyncio does, since a library's timeout may never take back one that comes later.
     """
-    # A cancelled scope of anyio keeps cancelling by itself.
-    if anyio.current_effective_deadline() == -math.inf:
-        return None
-    task: Any = asyncio.current_task()
-    requests = task.cancelling()
+    attempt = current_attempt.get()
+    if attempt is not None and attempt.is_stopping:
+        # With that result the job may end, and would not have to run again.
+        return True
+    innermost: Any = job
+    while inspect.iscoroutine(innermost.cr_await):
+        innermost = innermost.cr_await
+    # On Python 3.11 it would return that result, and swallow the cancellation.
+    is_in_wait_for = innermost.cr_code is asyncio.wait_for.__code__
+    return is_in_wait_for and anyio.current_effective_deadline() > -math.inf
 
-    def cancel_again() -> None:
-        # A timeout that the job has left since took its request back.
-        if task.cancelling() >= requests:
-            task.uncancel()
-            task.cancel(*cancellation.args)
 
-    return cancel_again
+def _cancel(task: asyncio.Task[Any], earlier_requests: int, cancellation: BaseException) -> None:
+    # A timeout that the job has left since took its request back.
+    if task.cancelling() > earlier_requests:
+        task.uncancel()
+        task.cancel(*cancellation.args)
