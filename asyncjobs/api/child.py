@@ -6,6 +6,7 @@ thread's event loop. The queue connects only when the attempt first uses it.
 
 import asyncio
 import inspect
+import json
 import os
 import signal
 import socket
@@ -28,7 +29,8 @@ from ..runner import attempt_errors
 from ..runner.processes import messages
 from ..runner.processes.messages import Began, Progress, Raised, Returned, Run, Start
 from ..runner.processes.priority import lower_priority
-from ..runtime import django_db, forks
+from ..runner.threads import call_plain
+from ..runtime import forks
 from ..runtime.current import current_attempt
 from .queue import JobQueue
 from .running_job import RunningJob
@@ -72,6 +74,7 @@ class _Attempt:
         self._unsent: Progress | None = None
         self._sending = threading.Lock()
         self._next_report = 0.0
+        self.loop = session.loop
         self.definition = definition
         self.is_running = True
         self.row = run.row
@@ -85,7 +88,7 @@ class _Attempt:
         )
 
     async def in_thread(self, function: Callable[[], Any]) -> Any:
-        return await anyio.to_thread.run_sync(django_db.call_like_a_request, function)
+        return await anyio.to_thread.run_sync(call_plain, function)
 
     def report(self, progress: Progress) -> None:
         self._unsent = progress
@@ -115,7 +118,11 @@ class _JobInChild(RunningJob):
 
     def set_progress(self, *args: Any, **kwargs: Any) -> None:
         super().set_progress(*args, **kwargs)
-        self._attempt.report(Progress(args, kwargs))
+        # As it was checked, since the runner could not unpickle a number of numpy's, say.
+        row = self._row
+        self._attempt.report(
+            Progress(row.progress or 0, json.loads(row.progress_message or "null"))
+        )
 
     async def save_checkpoint(self, value: object) -> None:
         await self._session.make_ready()
@@ -127,7 +134,7 @@ class _Child:
 
     def __init__(self, runner: _RunnerSocket) -> None:
         self._runner = runner
-        # For a function that its app registers only later, as a factory does.
+        # For a function whose queue its app makes only later, as a factory does.
         self._spare_engine = JobQueue().engine
         self._tasks: dict[str, tuple[Engine, Definition]] = {}
         self._sessions: dict[Engine, Session] = {}
@@ -145,7 +152,8 @@ class _Child:
                     f"importing {run.origin.module.file} in a child process did not define the "
                     f"task {run.handle}: define it whenever that module is imported"
                 )
-            engine = self._spare_engine
+            same = [each for each in Engine.instances if run.is_of_queue_made_at(each.made_at)]
+            engine = same[0] if len(same) == 1 else self._spare_engine
             definition = define(found, {"name": run.handle, "secret": run.secret})
         self._tasks[run.handle] = engine, definition
 
@@ -162,7 +170,7 @@ class _Child:
 
     async def _attempt(self, engine: Engine, definition: Definition, run: Run) -> Returned | Raised:
         if engine not in self._sessions:
-            engine.set_database(run.database)
+            engine.set_database(run.url)
             engine.require_existing()
             self._sessions[engine] = engine.acquire_lazily()
         session = self._sessions[engine]

@@ -28,6 +28,7 @@ class Engine:
     def __init__(self, settings: Settings) -> None:
         self.instances.add(self)
         self.settings = settings
+        self.made_at = next(modules_being_run(), None)
         self.definitions: dict[str, Definition] = {}
         self._defined_at: dict[str, ModuleLine | None] = {}
         # The handle that each name and alias belongs to.
@@ -49,6 +50,9 @@ class Engine:
     def session(self) -> Session | None:
         """The open session, whichever loop it belongs to."""
         return self._session
+
+    def in_background_on(self, loop: asyncio.AbstractEventLoop) -> Session | None:
+        return self._in_background.get(loop)
 
     def set_database(self, database: Database | None) -> None:
         if database is not None:
@@ -170,7 +174,13 @@ class Engine:
             )
         host = Host() if stand_in is None else stand_in.host
         session = Session(
-            database, self.settings, self.definitions, self.opened, host, create=self.may_create
+            database,
+            self.settings,
+            self.definitions,
+            self.opened,
+            host,
+            self.made_at,
+            create=self.may_create,
         )
         if stand_in is not None:
             session.store.advance_clock(stand_in.clock_offset)

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 from ..core.errors import InvalidType, UsageError
 from ..core.options import expected
 from ..runtime.blocked import BlockedThread, blocked_thread
+from ..runtime.current import current_attempt
 from .background import FORKED
 from .engine import Engine
 from .session import Session
@@ -65,6 +66,9 @@ def ready_session(engine: Engine) -> Iterator[Session]:
 
 def _session(engine: Engine) -> AbstractContextManager[Session]:
     session = engine.session
+    if (attempt := current_attempt.get()) is not None and attempt.is_running:
+        # A background queue that runs jobs may be retired meanwhile, as by a fork.
+        session = engine.in_background_on(attempt.loop) or session
     if session is None:
         return engine.background.session()
     if session.pid != os.getpid():

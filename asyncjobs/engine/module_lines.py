@@ -1,4 +1,4 @@
-"""Which line of which module is defining a task."""
+"""Which line of which module is defining a task or a queue."""
 
 import inspect
 import os
@@ -15,9 +15,11 @@ class ModuleLine(NamedTuple):
 
     def repeats(self, other: "ModuleLine | None") -> bool:
         """Whether this is the same line under another module name, as `main` is of `__main__`."""
+        return other is not None and self.module != other.module and self.is_at(other)
+
+    def is_at(self, other: "ModuleLine | None") -> bool:
         return (
             other is not None
-            and self.module != other.module
             and self.line == other.line
             and os.path.realpath(self.file) == os.path.realpath(other.file)
         )

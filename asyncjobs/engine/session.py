@@ -8,13 +8,13 @@ from contextvars import Context
 from ..core.errors import StoreError
 from ..runtime.listeners import Listeners
 from ..store import Database, new_store
-from ..store.location import as_text
 from ..store.operations.maintenance.copying import UNFINISHED_COPY
 from .catalog import Catalog
 from .definition import Definition
 from .enqueuer import Enqueuer
 from .holds import Holds
 from .host import Host
+from .module_lines import ModuleLine
 from .results import Results
 from .settings import Settings
 from .watchers import Watchers
@@ -33,6 +33,7 @@ class Session:
         definitions: Mapping[str, Definition],
         latest: Callable[[], Awaitable["Session"]],
         host: Host,
+        queue_made_at: ModuleLine | None,
         *,
         create: bool,
     ) -> None:
@@ -40,8 +41,8 @@ class Session:
         self.loop = asyncio.get_running_loop()
         self.pid = os.getpid()
         self.latest = latest
-        # With its password, as a child process needs it. Messages use the store's name.
-        self.database = as_text(database)
+        # By this a child process finds its copy of the queue.
+        self.queue_made_at = queue_made_at
         # Told when jobs may have become claimable here, with how many a page has just let go.
         self.jobs_ready: Listeners[[int]] = Listeners()
         self.store = new_store(database, settings.durability)

@@ -131,6 +131,10 @@ class Attempt:
         return self._workflow
 
     @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        return self._environment.loop
+
+    @property
     def task(self) -> asyncio.Task[None] | None:
         return self._task
 
@@ -274,6 +278,9 @@ class Attempt:
             if stopping.ending is not Ending.ERROR:
                 return stopping
             timeout = TimeoutError(stopping.error)
+            if self.call is not None and self.call.error is not None:
+                # Only this shows where its thread was.
+                timeout.__cause__ = attempt_errors.from_users_code(self.call.error)
             return self._failure(timeout.with_traceback(error.__traceback__), Ending.ERROR)
         loop_is_ending = self._environment.shutdown_sentinel.cancelling()
         if is_cancelled and loop_is_ending:

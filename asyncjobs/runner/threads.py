@@ -29,6 +29,18 @@ _this_thread = threading.local()
 inside_a_call = ContextVar("inside_a_call", default=False)
 
 
+def call_plain(function: Callable[[], Any]) -> Any:
+    """Call a job's plain function, and end any process that it forked as that leaves it."""
+    generation = forks.generation
+    try:
+        value = django_db.call_like_a_request(function)
+    except BaseException as error:
+        forks.exit_if_child_of(generation, error)
+        raise
+    forks.exit_if_child_of(generation)
+    return value
+
+
 class LeftBehind(BaseException):
     """The thread goes on, but its runner has given up and the event loop is ending."""
 
@@ -201,7 +213,6 @@ class Threads:
 
     def _serve(self, line: SimpleQueue[Call | None]) -> None:
         """The life of a thread."""
-        generation = forks.generation
         inside_a_call.set(True)
         # What anyio has set here tells libraries that no event loop runs on this thread.
         of_this_thread = list(copy_context().items())
@@ -215,11 +226,10 @@ class Threads:
                     call.began = began
                     for variable, value in of_this_thread:
                         call.context.run(variable.set, value)
-                    call.value = call.context.run(django_db.call_like_a_request, call.function)
+                    call.value = call.context.run(call_plain, call.function)
                 except BaseException as error:
                     call.error = error
                 call.seconds = monotonic() - began
-                forks.exit_if_child_of(generation, call.error)
                 self._send_back(call)
             # An idle thread must not keep a job's arguments alive.
             _this_thread.call = call = None

@@ -1,5 +1,6 @@
 """Whether the calling code runs inside a job, and in which."""
 
+import asyncio
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -26,6 +27,9 @@ class CurrentAttempt(Protocol):
 
     @property
     def job(self) -> CurrentJob: ...
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop: ...
 
     @property
     def workflow(self) -> Any:

@@ -44,6 +44,8 @@ class Store(ABC):
 
     # What messages call this database. It never holds a password.
     name: str
+    # What opens it from any folder, with its password.
+    url: str
     # Signs internal requests.
     secret: str
     # The format that `open` found, or `None` if it created the tables.

@@ -37,8 +37,7 @@ _DRIVER_OPTIONS = (
 )
 _USUAL_OPTIONS = (("mode", "rwc"),)
 # How `testing.isolated` names a queue that shares its file with another.
-TEST_QUEUE = "test_queue"
-_TEST_QUEUE = re.compile(rf"\?{TEST_QUEUE}=([0-9a-f]+)$")
+_TEST_QUEUE = re.compile(r"\?test_queue=([0-9a-f]+)$")
 
 _TRUE = ("true", "1", "yes", "on")
 
@@ -154,6 +153,10 @@ def _without_query(location: str) -> str:
 def test_queue_of(location: str) -> str:
     """Which test's queue a SQLite URL names, or nothing for the real one."""
     return found[1] if (found := _TEST_QUEUE.search(location)) else ""
+
+
+def url_of_file(path: str, test_queue: str) -> str:
+    return f"sqlite:///{quote(path)}" + (f"?test_queue={test_queue}" if test_queue else "")
 
 
 def file_of_url(location: str) -> str:

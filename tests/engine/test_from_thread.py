@@ -202,3 +202,18 @@ def test_a_script_may_fork_be_interrupted_and_exit(database, spawn, tmp_path):
     assert "Traceback" not in errors
     # The last connection to close removes SQLite's log.
     assert not list(tmp_path.glob("*-wal"))
+
+
+async def test_a_job_that_forks_keeps_the_background_queue_that_runs_it(spawn):
+    program = """
+import os, asyncjobs
+jobs = asyncjobs.JobQueue("jobs.db")
+@jobs.task(max_attempts=1)
+def export():
+    os.waitpid(os.fork() or os._exit(0), 0)
+    jobs.blocking(asyncjobs.current_job().save_checkpoint(1))
+export.enqueue_sync()
+print(jobs.blocking(jobs.run()).done)
+"""
+    process = spawn("-c", program, stdout=PIPE, forked=True)
+    assert (await asyncio.to_thread(process.communicate, timeout=60))[0] == "1\n"

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import asyncjobs
+from asyncjobs.runner.processes import pool
+from asyncjobs.runner.processes.child import Child
 from tests.support import crunching
 from tests.support.crunching import Point
 from tests.support.hosts import listening_socket
@@ -108,6 +110,8 @@ async def test_a_child_is_used_again_and_errors_end_jobs_as_in_a_thread(sqlite_f
         "interrupt": ("delayed", "KeyboardInterrupt"),
         "fail": ("failed", "no use"),
         "snooze": ("delayed", None),
+        "own snooze": ("delayed", None),
+        "fork": ("done", None),
     }
     async with jobs:
         first = await mirror.enqueue(Point(1, 2))
@@ -122,6 +126,65 @@ async def test_a_child_is_used_again_and_errors_end_jobs_as_in_a_thread(sqlite_f
     assert {how: (job.state, job.error) for how, job in bad.items()} == expected
     assert type(errors[bad["error"].id]) is KeyError
     assert "in misbehave" in caplog.text and "anyio" not in caplog.text
+
+
+async def test_a_job_loads_no_library_into_the_runner_and_leads_no_later_job_astray(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "this_is_heavy.py").write_text("class Error(Exception): ...")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    jobs = asyncjobs.JobQueue("my 100% jobs?.db", processes=1)
+    misbehave = in_process(jobs, crunching.misbehave, max_attempts=1)
+    async with jobs:
+        heavy, _ = [await misbehave.enqueue(how) for how in ("library", "wander")]
+        await in_process(jobs, crunching.save, max_attempts=1).enqueue()
+        assert (await jobs.run()).done == 1
+        assert (await jobs.get(heavy.id)).error == "Error: bad file"
+    assert "this_is_heavy" not in sys.modules
+
+
+async def test_a_task_that_a_factory_registers_uses_its_modules_queue_and_the_runners_flags(
+    tmp_path, spawn
+):
+    (tmp_path / "app.py").write_text(
+        "import asyncjobs\n"
+        "other = asyncjobs.JobQueue()\n"
+        "jobs = asyncjobs.JobQueue()\n"
+        "def export():\n"
+        "    jobs.blocking(asyncjobs.current_job().save_checkpoint(1))\n"
+        "    return __debug__, other.database\n"
+        "if __name__ == '__main__':\n"
+        "    jobs.database = 'jobs.db'\n"
+        "    job = jobs.task(process=True, max_attempts=1)(export).enqueue_sync()\n"
+        "    jobs.blocking(jobs.run())\n"
+        "    print(jobs.blocking(job.result()))\n"
+    )
+    process = spawn("-O", "app.py", stdout=subprocess.PIPE)
+    assert process.communicate(timeout=60)[0] == "(False, None)\n"
+
+
+async def test_an_import_that_hangs_is_named_as_the_cause(sqlite_file, monkeypatch):
+    monkeypatch.setattr(pool, "IMPORT_WITHIN", 0)
+    async with asyncjobs.JobQueue(sqlite_file) as jobs:
+        job = await in_process(jobs, crunching.save, timeout=None, max_attempts=1).enqueue()
+        await jobs.run()
+        assert (await jobs.get(job.id)).error.endswith("crunching.py took over 0 s")
+
+
+async def test_what_a_child_started_is_killed_however_late_its_crash_is_noticed(
+    sqlite_file, tmp_path, monkeypatch
+):
+    async def late(child, kill=Child.kill):
+        await child._process.wait()
+        await kill(child)
+
+    monkeypatch.setattr(Child, "kill", late)
+    async with asyncjobs.JobQueue(sqlite_file) as jobs, running(jobs):
+        await in_process(jobs, crunching.spin, max_attempts=1).enqueue(str(tmp_path / "pids"))
+        pids = await spinning(tmp_path / "pids")
+        os.kill(pids[0], signal.SIGKILL)
+        await gone(pids)
 
 
 async def test_a_child_and_its_session_give_way_to_pages(sqlite_file):

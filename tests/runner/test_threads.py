@@ -51,7 +51,7 @@ async def test_a_job_is_claimed_only_when_a_thread_is_free(database):
         await counted(jobs, done=7)
 
 
-async def test_a_retry_never_overlaps_a_thread_that_timed_out(jobs):
+async def test_a_retry_never_overlaps_a_thread_that_timed_out(jobs, caplog):
     events, go_on = [], threading.Event()
 
     @jobs.task(timeout=0.5, backoff=0)
@@ -60,7 +60,7 @@ async def test_a_retry_never_overlaps_a_thread_that_timed_out(jobs):
         events.append(f"start {number}")
         go_on.wait()
         events.append(f"end {number}")
-        assert number > 1
+        assert number > 1, "what the thread raised"
 
     @jobs.task
     async def later(): ...
@@ -74,6 +74,7 @@ async def test_a_retry_never_overlaps_a_thread_that_timed_out(jobs):
             go_on.set()
         await job.result()
     assert events[:3] == ["start 1", "end 1", "start 2"]
+    assert "what the thread raised" in caplog.text and "timed out after 0.5 s" in caplog.text
 
 
 async def test_a_hung_thread_is_failed_and_gives_up_its_place(database, monkeypatch):

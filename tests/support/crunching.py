@@ -3,6 +3,7 @@
 import ctypes
 import os
 import subprocess
+import sys
 import threading
 import time
 from dataclasses import dataclass
@@ -25,6 +26,11 @@ class Unpicklable(Exception):
         self.lock = threading.Lock()
 
 
+class Later(asyncjobs.Snooze):
+    def __init__(self, minutes):
+        super().__init__(60 * minutes)
+
+
 def mirror(point: Point) -> tuple[Point, int]:
     return Point(point.y, point.x), os.getpid()
 
@@ -37,12 +43,24 @@ def misbehave(how):
             os._exit(3)
         case "result":
             return threading.Lock()
+        case "library":
+            import this_is_heavy
+
+            raise this_is_heavy.Error("bad file")
+        case "fork":
+            if (pid := os.fork()) == 0:
+                sys.exit(7)
+            return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        case "wander":
+            os.chdir("/")
     raise {
         "error": KeyError("name"),
         "unpicklable": Unpicklable("it", "broke"),
         "interrupt": KeyboardInterrupt(),
         "fail": asyncjobs.Fail("no use"),
         "snooze": asyncjobs.Snooze(100),
+        "own snooze": Later(2),
+        "wander": OSError("lost"),
     }[how]
 
 
@@ -50,6 +68,10 @@ def spin(file):
     """Note its own id and a child's, and then never let go of the GIL."""
     Path(file).write_text(f"{os.getpid()} {subprocess.Popen(['sleep', '1000']).pid}\n")
     sum(range(10**18))
+
+
+def save():
+    anyio.from_thread.run(asyncjobs.current_job().save_checkpoint, "saved")
 
 
 def wait_for(file):
@@ -66,7 +88,7 @@ def resume(password):
     if job.checkpoint is None:
         anyio.from_thread.run(job.save_checkpoint, "half")
         raise OSError
-    assert "password=unasked" in job._session.database
+    assert "password=unasked" in job._session.store.url
     return job.task, job.attempt, job.checkpoint, job.stopping, job.app, password, job.arguments
 
 

@@ -22,6 +22,8 @@ _PROGRAM = (
     "import sys; sys.path.insert(0, sys.argv[1]); "
     "from asyncjobs.api.child import main; main(*map(int, sys.argv[2:]))"
 )
+# Such as -O and -X utf8, which multiprocessing passes on in the same way.
+_FLAGS = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]  # noqa: SLF001
 _PACKAGES = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
 
 # The write end of a pipe to each child, which only ever tells it that its parent has died.
@@ -57,7 +59,7 @@ class Child:
             on_failure.callback(writer.close)
             descriptors = [theirs.fileno(), watched]
             process = await anyio.open_process(
-                [sys.executable, "-P", "-c", _PROGRAM, _PACKAGES, *map(str, descriptors)],
+                [sys.executable, *_FLAGS, "-P", "-c", _PROGRAM, _PACKAGES, *map(str, descriptors)],
                 stdin=subprocess.DEVNULL,
                 stdout=None,
                 stderr=None,
@@ -101,14 +103,17 @@ class Child:
             with anyio.move_on_after(patience):
                 await self._process.wait()
         finally:
-            await self.kill()
+            # The id of one that died while it was idle may be another's by now.
+            await (self.kill() if self._process.returncode is None else self._close())
 
     async def kill(self) -> None:
         """It is dead when this returns, even if the call is cancelled."""
-        # Once it has been waited for, its id may be another's.
-        if self._process.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+        # Also if it has just died, since the programs that it started may be running.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        await self._close()
+
+    async def _close(self) -> None:
         self._parent_pipe.close()
         self._writer.transport.abort()
         await ShieldedTask(self._process.aclose()).outcome()

@@ -7,14 +7,15 @@ and nothing that is stored is ever unpickled.
 import io
 import pickle
 import struct
+import sys
 import traceback
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ...core.errors import Fail
+from ...core.errors import Fail, Snooze
 from ...core.model import JobRow
+from ...engine.module_lines import ModuleLine
 from ...engine.origins import SCRIPT_IN_CHILD, Origin
-from ...store import Database
 
 LENGTH = struct.Struct("!Q")
 
@@ -33,9 +34,13 @@ class Run(NamedTuple):
     handle: str
     secret: frozenset[str]
     row: JobRow
-    database: Database
+    url: str
+    queue_made_at: ModuleLine | None
     # How far a test has moved the queue's clock, in microseconds.
     clock_offset: int
+
+    def is_of_queue_made_at(self, line: ModuleLine | None) -> bool:
+        return line is not None and line.is_at(self.queue_made_at)
 
 
 class Began(NamedTuple):
@@ -45,8 +50,8 @@ class Began(NamedTuple):
 class Progress(NamedTuple):
     """What the job last gave to `set_progress`."""
 
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
+    fraction: float
+    message: str | None
 
 
 class Returned(NamedTuple):
@@ -72,6 +77,10 @@ class Raised(NamedTuple):
     def of(cls, error: BaseException) -> "Raised":
         details = traceback.TracebackException.from_exception(error, compact=True)
         pickled = b""
+        if isinstance(error, Snooze):
+            # A subclass may not survive pickling, and would then count as an error.
+            error = Snooze(error.seconds, whole_group=error.whole_group)
+            details = traceback.TracebackException.from_exception(error)
         with suppress(Exception):
             pickled = pickle.dumps(error)
         name, text = type(error).__name__, "".join(details.format())
@@ -91,10 +100,14 @@ class Raised(NamedTuple):
 
 
 class _Unpickler(pickle.Unpickler):
-    """Finds the classes of a script, which has another name in a child."""
+    """Imports nothing, which would block pages to load a library that only a child needs."""
 
     def find_class(self, module: str, name: str) -> Any:
-        return super().find_class("__main__" if module == SCRIPT_IN_CHILD else module, name)
+        # A script has another name in a child.
+        module = "__main__" if module == SCRIPT_IN_CHILD else module
+        if module not in sys.modules:
+            raise pickle.UnpicklingError(f"{module} is not imported here")
+        return super().find_class(module, name)
 
 
 def pack(message: object) -> bytes:

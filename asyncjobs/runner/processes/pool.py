@@ -5,6 +5,8 @@ from contextvars import Context
 from time import monotonic
 from typing import Any, Protocol
 
+import anyio
+
 from ...core.model import JobRow
 from ...engine import origins
 from ...engine.definition import Definition
@@ -12,10 +14,10 @@ from ...engine.session import Session
 from ...runtime.alarm import Alarm
 from ...runtime.current import CurrentJob
 from .child import Child
-from .messages import Began, Progress, Raised, Returned, Run
+from .messages import Began, Progress, Raised, Run
 
 # In seconds: how long a child may take to import a task, stays without work, and may take to exit.
-IMPORT_WITHIN = 60.0
+IMPORT_WITHIN = 300.0
 KEPT_IDLE = 300.0
 _EXIT_WITHIN = 2.0
 
@@ -51,9 +53,13 @@ class Processes:
         child = await self._take()
         try:
             task = definition.origin, definition.handle, frozenset(definition.signature.secret)
-            queue = self._session.database, self._session.store.clock_offset
-            child.send(Run(*task, attempt.row, *queue))
-            has_begun, ending = await _follow(child, attempt)
+            store, made_at = self._session.store, self._session.queue_made_at
+            child.send(Run(*task, attempt.row, store.url, made_at, store.clock_offset))
+            ending = await _first_answer(child, definition.origin)
+            if has_begun := isinstance(ending, Began):
+                attempt.start_timeout(monotonic())
+                while isinstance(ending := await child.receive(), Progress):
+                    attempt.job.set_progress(*ending)
         except BaseException:
             await child.kill()
             raise
@@ -96,15 +102,8 @@ class Processes:
         dismissal.add_done_callback(self._dismissals.discard)
 
 
-async def _follow(child: Child, attempt: Supervised) -> tuple[bool, Returned | Raised]:
-    """Serve a child until its attempt ends. Returns whether the function was called, and how."""
-    has_begun = False
-    while True:
-        match await child.receive():
-            case Began():
-                has_begun = True
-                attempt.start_timeout(monotonic())
-            case Progress(args, kwargs):
-                attempt.job.set_progress(*args, **kwargs)
-            case ending:
-                return has_begun, ending
+async def _first_answer(child: Child, origin: origins.Origin) -> Any:
+    """`Began` once the child has imported the function, or else `Raised`."""
+    with anyio.move_on_after(IMPORT_WITHIN):
+        return await child.receive()
+    raise ChildProcessError(f"importing {origin.module.file} took over {IMPORT_WITHIN:g} s")

@@ -24,7 +24,7 @@ class PostgresStore(Store):
     def __init__(self, url: str, durability: str) -> None:
         super().__init__()
         hosts = Hosts(address.parse(url))
-        self.name = hosts.name
+        self.name, self.url = hosts.name, url
         self._clock = Clock(lambda: self.clock_offset)
         writing = Link(hosts, PATIENCE, durable=durability == "full")
         # Pages wait for their enqueues, so those do not wait for claims, nor plain ones for keys.

@@ -6,9 +6,8 @@ import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
-from urllib.parse import quote
 
-from ..location import TEST_QUEUE
+from ..location import url_of_file
 from .connection import connect_here, table_prefix
 from .errors import explained
 
@@ -20,7 +19,7 @@ async def scratch_tables(name: str) -> AsyncIterator[str]:
     """Gives a URL that leads to new tables, and drops those afterwards."""
     path, test_queue = os.path.realpath(os.path.expanduser(name)), secrets.token_hex(6)
     try:
-        yield f"sqlite:///{quote(path)}?{TEST_QUEUE}={test_queue}"
+        yield url_of_file(path, test_queue)
     finally:
         if os.path.isfile(path):
             await asyncio.to_thread(_drop_tables, path, table_prefix(test_queue))

@@ -15,6 +15,7 @@ import aiosqlite
 from ...core.errors import StoreError
 from ...core.model import RunnerRow
 from ..base import PATIENCE, Hazard, Store
+from ..location import url_of_file
 from ..schema import migrations
 from ..schema.flavours import SQLITE
 from ..sql import T, Work
@@ -48,6 +49,7 @@ class SqliteStore(Store):
         super().__init__()
         self._path = os.path.realpath(os.path.expanduser(path))
         self.name = f"{self._path} (test {test_queue})" if test_queue else self._path
+        self.url = url_of_file(self._path, test_queue)
         self._test_queue = test_queue
         self._uri = f"{Path(self._path).as_uri()}?mode=rw"
         self._read_only_uri = f"{Path(self._path).as_uri()}?mode=ro"
