@@ -48,6 +48,8 @@ FOUND_BY = {
     "Ada@Example.org": ["ada@EXAMPLE", "  ada@ "],
     "MÜLLER": ["müller", "Mu\u0308ller"],
     "Cafe\u0301": ["CAFÉ"],
+    "Nguy\u00ea\u0303n Vi\u00ea\u0323t": ["NGUY\u1ec4N VI\u1ec6T", "nguy\u00ea\u0303n"],
+    "Zo\u00eb Rene\u0301e": ["ZO\u00cb RENE\u0301E"],
     "Große Straße": ["STRASSE", "große", "GROẞE STRAS"],
     "WEISS": ["weiß"],
     "Привет, Мир": ["ПРИВЕТ, мир"],

@@ -17,6 +17,8 @@ from ....core.model import DONE, Content
 # Letters that are neither the upper nor the lower case of what they fold to: sharp s, Turkish's
 # dotted and dotless i, final sigma and micro. Rarer ones are found where they were typed.
 _IRREGULAR = "\u00df\u1e9e\u0130\u0131\u03c2\u00b5"
+# The accents that Windows' Vietnamese keyboard keeps apart from a letter and its other accent.
+_TONES = "\u0300\u0301\u0303\u0309\u0323"
 # Not a CASE: SQLite stops early in a condition, but computes the whole of a value.
 _ARGUMENTS = """(arguments <> '' AND {0} OR arguments = '' AND (
     SELECT 1 FROM asyncjobs_arguments AS large WHERE large.job = job.id AND {0}
@@ -68,8 +70,7 @@ class Prefilter:
 
     def _has_text(self, search: str) -> Iterator[str]:
         wanted = folded(search)
-        # An accent may be stored as a character of its own.
-        forms = sorted({wanted, *(unicodedata.normalize(form, wanted) for form in ("NFC", "NFD"))})
+        forms = sorted(_accent_forms(search, wanted))
         letters = dict.fromkeys("".join(forms))
         typed = {case for each in search for case in (each, each.lower(), each.upper())}
         irregular = {
@@ -128,6 +129,19 @@ class Prefilter:
         name = f"text{len(self.parameters)}"
         self.parameters[name] = value
         return f":{name}"
+
+
+def _accent_forms(search: str, wanted: str) -> set[str]:
+    """The usual ways to store a folded text, in which an accent may be a character of its own."""
+    whole, apart = (unicodedata.normalize(form, wanted) for form in ("NFC", "NFD"))
+    as_typed = "".join(map(folded, search))
+    return {wanted, whole, apart, as_typed, "".join(map(_with_tone_apart, whole))}
+
+
+def _with_tone_apart(letter: str) -> str:
+    parts = unicodedata.normalize("NFD", letter)
+    tones = "".join(each for each in parts if each in _TONES)
+    return unicodedata.normalize("NFC", parts.replace(tones, "")) + tones
 
 
 def _escaped(text: str) -> str:
