@@ -132,7 +132,7 @@ def after_attempt(
         run_at = job.run_at if is_held_by_group else now + outcome.delay
         return _refunded(_noted(job, ending, now), run_at, now)
     if ending is Ending.WAITING:
-        return _asleep(_refunded(job, now, now), outcome.waits or Waits())
+        return _asleep(_refunded(job, now, now), (outcome.waits or Waits())._replace(since=now))
     job = _noted(job, ending, now, outcome.error, outcome.traceback)
     if is_last_attempt(job, outcome):
         return _ended(job, FAILED, now)._replace(

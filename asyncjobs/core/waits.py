@@ -30,6 +30,8 @@ class Waits(NamedTuple):
     when_due: int = WhenDue.WAKE
     # Whether a retry forgets the steps that were recorded.
     starts_over: bool = False
+    # When it fell asleep, which its history does not say.
+    since: int | None = None
 
     @classmethod
     def read(cls, text: str | None) -> "Waits":

@@ -143,7 +143,8 @@ def test_a_job_that_is_handed_back_stays_queued_although_the_clock_was_set_back(
 def test_waiting_for_a_child_keeps_the_checkpoint_and_uses_no_attempt():
     waits = Waits(children=[[8, 8]], signals=[], until=NOW + 50, when_due=WhenDue.CANCEL_CHILDREN)
     job = after(CLAIMED._replace(checkpoint="1"), Ending.WAITING, waits=waits)
-    assert (job.awaits, transitions.waits_of(job), job.run_at) == (ITS_CHILDREN, waits, NOW + 50)
+    asleep = waits._replace(since=NOW)
+    assert (job.awaits, transitions.waits_of(job), job.run_at) == (ITS_CHILDREN, asleep, NOW + 50)
     assert (job.checkpoint, job.attempt) == ("1", 1)
     assert transitions.retried(job, NOW) == job
 

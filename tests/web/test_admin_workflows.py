@@ -4,7 +4,7 @@ import asyncio
 
 import asyncjobs
 from tests.support.admin import operating
-from tests.support.queues import advance
+from tests.support.queues import advance, counted, running
 
 
 async def test_steps_are_paged_and_signals_take_any_json(jobs):
@@ -104,3 +104,22 @@ async def test_a_signal_is_sent_although_another_branch_has_gone_on(jobs):
             400,
             "/api/tasks/flow/forget has no option 'dry_run'; it takes none\n",
         )
+
+
+async def test_a_workflow_that_fell_asleep_after_the_count_is_not_cancelled_with_it(jobs):
+    go_on = asyncio.Event()
+
+    @jobs.task
+    async def flow(is_slow):
+        if is_slow:
+            await go_on.wait()
+        await asyncjobs.current_job().sleep("a day", 86400)
+
+    async with operating(jobs) as admin, running(jobs):
+        await flow.enqueue_many([{"is_slow": False}, {"is_slow": True}])
+        await counted(jobs, delayed=1, running=1)
+        shown = await admin.post("/api/jobs/cancel", state="delayed", dry_run=True)
+        go_on.set()
+        await counted(jobs, delayed=2)
+        cancelled = await admin.post("/api/jobs/cancel", state="delayed", as_of=shown["as_of"])
+    assert shown["matching"] == cancelled["changed"] == 1

@@ -2,7 +2,7 @@
 
 import re
 
-from ...core import history, options
+from ...core import history, options, transitions
 from ...core.errors import InvalidValue
 from ...core.model import DONE, STATES, JobRow, from_datetime
 from ...engine.session import Session
@@ -12,7 +12,7 @@ from .parameters import Parameters
 
 
 async def now(session: Session) -> str:
-    """The `as_of` for an answer."""
+    """The `as_of` for an answer. Take it before reading, so that it covers nothing unseen."""
     return "{}-{}".format(*await session.store.read(viewing.moment))
 
 
@@ -34,6 +34,8 @@ def is_unchanged(job: JobRow, since: Moment) -> bool:
             job.started_at,
             (job.due_at or job.run_at) if STATES[job.state] == "queued" else None,
         ]
+        if waits := transitions.waits_of(job):
+            times.append(waits.since)
         if job.history:
             times.append(from_datetime(history.events(job)[-1].at))
     return job.id <= since.last_id and all((time or 0) <= since.time for time in times)

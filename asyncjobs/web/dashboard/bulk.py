@@ -54,7 +54,6 @@ async def _selection(session: Session, given: Parameters, usual: tuple[int, ...]
 
 
 async def _preview(session: Session, wanted: JobFilter) -> Reply:
-    # The moment comes first, so that a change covers no job that was not counted.
     moment = await as_of.now(session)
     matching = await searching.count(session.store, wanted)
     return json_reply({"matching": matching, "as_of": moment})

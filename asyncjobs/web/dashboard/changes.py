@@ -43,6 +43,7 @@ async def reenable(queue: JobQueue, given: Parameters) -> Reply:
         is_listed = listed is None or job.id in listed
         return is_listed and (shown is None or as_of.is_unchanged(job, shown))
 
+    moment = {"as_of": await as_of.now(session)} if dry_run else {}
     report = await rescue.reenable(
         session.store,
         None if given.actions is None else parse(given.actions),
@@ -51,7 +52,7 @@ async def reenable(queue: JobQueue, given: Parameters) -> Reply:
         may_take=was_shown,
         may_enable=lambda task: tasks is None or task in tasks,
     )
-    return json_reply(vars(report) | ({"as_of": await as_of.now(session)} if dry_run else {}))
+    return json_reply(vars(report) | moment)
 
 
 async def disable(queue: JobQueue, given: Parameters, task: str) -> Reply:

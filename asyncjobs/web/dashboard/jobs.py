@@ -30,6 +30,7 @@ async def many(queue: JobQueue, given: Parameters) -> Reply:
         descending = (order == "newest") != backwards
         return await find(session, wanted, limit, place, descending, brief=True)
 
+    moment = await as_of.now(session)
     jobs, neighbours = await paging.page(given, read, lambda job: job.id)
     await session.catalog.load()
     causes = await _stuck(session, jobs)
@@ -40,14 +41,15 @@ async def many(queue: JobQueue, given: Parameters) -> Reply:
             # As they were understood, which may differ from how they were typed.
             "task": wanted.task and session.catalog.handles[wanted.task],
             "states": wanted.states and [STATES[state] for state in wanted.states],
-            "as_of": await as_of.now(session),
+            "as_of": moment,
         }
     )
 
 
 async def one(queue: JobQueue, given: Parameters, job_id: str) -> Reply:
-    job = await existing(queue, job_id, brief=False)
     session = await queue.engine.opened()
+    moment = await as_of.now(session)
+    job = await existing(queue, job_id, brief=False)
     await session.catalog.load()
     read = session.store.read
     return json_reply(
@@ -55,7 +57,7 @@ async def one(queue: JobQueue, given: Parameters, job_id: str) -> Reply:
         | {
             "children_by_state": await read(viewing.children_by_state, job.id),
             "unreceived": await read(viewing.unreceived_signals, job.id),
-            "as_of": await as_of.now(session),
+            "as_of": moment,
         }
     )
 

@@ -1,5 +1,6 @@
 """The dashboard's buttons do what their dialogs said, and say what happened."""
 
+import asyncio
 import socket
 import sqlite3
 import threading
@@ -213,3 +214,71 @@ async def test_an_app_that_is_away_leaves_nothing_false_on_show(page, queue):
         await come_back(page)
         await expect(page.get_by_text("No failed jobs")).to_be_visible()
         await expect(page.get_by_role("alert")).to_be_hidden()
+
+
+async def test_cancelling_all_keeps_every_filter_of_a_link(page, queue):
+    send = queue.task(name="send", group_by="tenant")(lambda tenant, kind, day: None)
+    async with operating(queue) as admin:
+        for call in ("", "a", 1), ("", "a", 2), ("", "b", 1), ("acme", "a", 1):
+            await send.enqueue(*call)
+        await visit(page, admin, "groups")
+        await follow(page, "3")
+        await click(page, "Cancel all that match")
+        await expect(page.get_by_role("dialog")).to_contain_text("3 queued jobs of send with group")
+        await page.goto(f"{admin.url}/#/jobs?state=queued&where=kind=a&where=day=1")
+        await expect(page.get_by_label("Argument")).to_have_count(2)
+        await page.get_by_label("Search").fill("acme")
+        await click(page, "Search")
+        await expect(page.locator("td .badge")).to_have_count(1)
+        await click(page, "Cancel all that match")
+        await expect(page.get_by_role("dialog")).to_contain_text("“kind=a”, where “day=1”")
+        await click(page, "Yes, cancel")
+        await is_told(page, "Cancelled 1 job.")
+
+
+async def test_a_slow_count_opens_no_dialog_over_another_view(page, queue):
+    counts = asyncio.Queue()
+    async with operating(queue) as admin:
+        await queue.task(mail).enqueue()
+        await visit(page, admin, "jobs?state=queued")
+        await page.route("**/api/jobs/cancel", lambda route: counts.put_nowait(route))
+        await click(page, "Cancel all 1")
+        count = await counts.get()
+        await follow(page, "Tasks")
+        await is_told(page, "Working…")
+        await count.continue_()
+        await is_told(page, "")
+        await expect(page.get_by_role("dialog")).to_be_hidden()
+
+
+async def test_settings_and_unfolded_errors_are_shown_as_they_are(page, queue):
+    @queue.task(max_attempts=2, backoff=100, rate_limit=(5, 750))
+    async def flaky():
+        raise ValueError(f"number {asyncjobs.current_job().attempt}")
+
+    async with operating(queue) as admin:
+        job = await flaky.enqueue()
+        await queue.run()
+        await visit(page, admin, "tasks")
+        await expect(page.get_by_text("5 per 750 s")).to_be_visible()
+        await follow(page, "Jobs")
+        await page.get_by_text("number 1").click()
+        await expect(page.locator("pre")).to_have_text("ValueError: number 1")
+        await queue.retry(job)
+        await queue.run()
+        await come_back(page)
+        await expect(page.get_by_text("number 2")).to_be_visible()
+        await expect(page.get_by_text("number 1")).to_have_count(0)
+
+
+async def test_a_time_without_a_zone_is_the_readers_however_it_is_typed(browser, queue):
+    async with (
+        operating(queue) as admin,
+        await browser.new_context(timezone_id="Asia/Tokyo") as tokyo,
+    ):
+        page = await tokyo.new_page()
+        await visit(page, admin)
+        for typed in "2027-01-05 09", "2027-01-05t0900", "2027-01-05 09:00:00,0":
+            async with page.expect_request(lambda request: "since=" in request.url) as sent:
+                await page.goto(f"{admin.url}/#/jobs?since={typed}")
+            assert "since=2027-01-05T00%3A00%3A00.000Z" in (await sent.value).url

@@ -4,6 +4,7 @@ import { h } from "./dom.js";
 import { capitalized } from "./format.js";
 import { refresh } from "./live.js";
 import { button } from "./parts.js";
+import { token } from "./token.js";
 
 const TOAST_TIME = 8000;
 const SLOW = 400;
@@ -40,6 +41,13 @@ export async function waitFor(request) {
     clearTimeout(timer);
     waiting.remove();
   }
+}
+
+/** The same for what a dialog will show, which is nothing if the reader has moved on meanwhile. */
+export async function waitHereFor(request) {
+  const place = location.hash;
+  const value = await waitFor(request);
+  return location.hash === place && token() ? value : undefined;
 }
 
 /** Make a change once it is confirmed. If it fails, the dialog stays open and says why. */

@@ -1,6 +1,7 @@
 // Sums over tasks, and their recent past for the charts.
 
-export const STATES = ["queued", "delayed", "running", "done", "failed", "cancelled"];
+export const UNFINISHED = ["queued", "delayed", "running"];
+export const STATES = [...UNFINISHED, "done", "failed", "cancelled"];
 
 const LONGEST_WINDOW = 600;
 // Rates are averaged over this many seconds, since jobs end in batches.
@@ -24,7 +25,7 @@ export function record({ now, tasks }) {
   samples = samples.filter((sample) => sample.at < at && sample.at >= at - LONGEST_WINDOW);
   const ended = sum(tasks, ({ totals }) => totals.done + totals.failed + totals.cancelled);
   const totals = {
-    enqueued: ended + count(tasks, ["queued", "delayed", "running"]),
+    enqueued: ended + count(tasks, UNFINISHED),
     finished: ended,
     failed: sum(tasks, (task) => task.totals.failed),
   };

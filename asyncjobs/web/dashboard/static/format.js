@@ -21,6 +21,12 @@ export function duration(seconds) {
   return `${number(seconds / size < 10 ? seconds / size : Math.round(seconds / size))} ${unit}`;
 }
 
+/** A duration that someone has set, which must not be rounded. */
+export function exactly(seconds) {
+  const [unit, size] = UNITS.find(([, size]) => seconds % size === 0) ?? ["s", 1];
+  return `${seconds / size} ${unit}`;
+}
+
 export const secondsBetween = (earlier, later) => (Date.parse(later) - Date.parse(earlier)) / 1000;
 
 /** Measured against the store's clock, which the browser's may not agree with. */

@@ -44,7 +44,7 @@ export function groupsView({ task, group }) {
       "div.heading",
       h("h1", "Groups"),
       taskSelect(tasks, loaded.data?.task ?? task, (task) => link({ task })),
-      searchForm("Exact group", group, (group) => link({ group })),
+      searchForm("Exact group", group, (group) => link({ group: group || null })),
     ),
     h(
       "section.card",
@@ -62,7 +62,7 @@ const columns = (longest, now) => [
     name: "Group",
     kind: "lead",
     cell: ({ task, name, paused, snoozed_until }) => [
-      h("a.name", { href: jobsLink({ task, group: name }) }, name),
+      h("a.name", { href: jobsLink({ task, group: name }) }, name || '""'),
       paused && badge("paused", "cancelled"),
       note(task, snoozed_until && [" · snoozed, goes on ", time(snoozed_until, now)]),
     ],

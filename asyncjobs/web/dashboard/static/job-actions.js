@@ -1,8 +1,9 @@
 // Retrying and cancelling. Each request quotes the `as_of` of what the reader saw.
 
 import { post } from "./api.js";
-import { confirmThen, toast, waitFor } from "./dialog.js";
+import { confirmThen, toast, waitHereFor } from "./dialog.js";
 import { h } from "./dom.js";
+import { UNFINISHED } from "./figures.js";
 import { amount, number } from "./format.js";
 
 // How many milliseconds longer to wait for the answer, for each job.
@@ -14,14 +15,16 @@ export const RETRY = {
   verb: "Retry",
   past: "Retried",
   states: ["delayed", "done", "failed", "cancelled"],
-  effect: "An ended job is queued again with fresh attempts. A delayed one stops waiting.",
+  effect:
+    "An ended job is queued again with fresh attempts, and may run its children again. " +
+    "A delayed one stops waiting.",
   appliesTo: (job) => RETRY.states.includes(job.state) && !job.waiting_for,
 };
 
 export const CANCEL = {
   verb: "Cancel",
   past: "Cancelled",
-  states: ["queued", "delayed", "running"],
+  states: UNFINISHED,
   effect:
     "A waiting job will not run, nor will its children. " +
     "A running one is asked to stop, and a plain def may run on to its end.",
@@ -40,7 +43,8 @@ export function changeJobs(action, jobs, as_of, afterwards) {
 
 /** Change the jobs that match `filter` now, and no later ones. `scope` describes the filter. */
 export async function changeAll(action, filter, state, scope) {
-  const preview = await waitFor(post(pathOf(action), { ...filter, dry_run: true }, TIME_TO_COUNT));
+  const counting = post(pathOf(action), { ...filter, dry_run: true }, TIME_TO_COUNT);
+  const preview = await waitHereFor(counting);
   if (!preview) return;
   const { matching, as_of } = preview;
   if (!matching) return toast(`There is no ${state} job${scope} any more.`, "delayed");

@@ -1,6 +1,7 @@
 // The form that searches and filters jobs.
 
 import { h } from "./dom.js";
+import { REPEATED } from "./routes.js";
 
 const FIELDS = [
   ["where", "Argument", "order=4711"],
@@ -11,6 +12,7 @@ const FIELDS = [
   ["until", "Enqueued until", "2027-01-31 09:30"],
 ];
 const NAMES = ["search", ...FIELDS.map(([name]) => name)];
+const WITHOUT_ZONE = /^(\d{4})-(\d\d)-(\d\d)(?:[ T](\d\d):?(\d\d)?:?(\d\d(?:[.,]\d+)?)?)?$/i;
 const TYPED = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
 
 /** Entering the form leads to `link(changes)`. */
@@ -18,12 +20,19 @@ export function filterForm(filter, link) {
   const withEach = (value) => link(Object.fromEntries(NAMES.map((name) => [name, value(name)])));
   function onsubmit(event) {
     event.preventDefault();
-    location.hash = withEach((name) => event.target.elements[name].value.trim());
+    const form = new FormData(event.target);
+    location.hash = withEach((name) => {
+      const typed = form.getAll(name).map((text) => text.trim() || null);
+      return REPEATED.includes(name) ? typed : typed[0];
+    });
   }
-  const input = (name, more) => h("input", { id: name, value: filter[name], ...TYPED, ...more });
-  const field = ([name, label, placeholder]) => h("label", label, input(name, { placeholder }));
-  const placeholder = "Text in arguments, keys or errors";
-  const used = FIELDS.filter(([name]) => filter[name]).length;
+  const input = (name, value, more) => h("input", { name, value, ...TYPED, ...more });
+  const field = ([name, label, placeholder]) =>
+    [filter[name]].flat().map((value, index) => {
+      return h("label", label, input(name, value, { id: name + (index || ""), placeholder }));
+    });
+  const search = { id: "search", type: "search", placeholder: "Text in arguments, keys or errors" };
+  const used = FIELDS.filter(([name]) => name in filter).length;
   const values = NAMES.map((name) => filter[name]);
   return h(
     "form.filters",
@@ -31,9 +40,9 @@ export function filterForm(filter, link) {
     { role: "search", onsubmit, "data-key": JSON.stringify(values) },
     h(
       "div.inline",
-      input("search", { type: "search", placeholder, "aria-label": "Search" }),
+      input("search", filter.search, { ...search, "aria-label": "Search" }),
       h("button", "Search"),
-      values.some(Boolean) && h("a.button", { href: withEach(() => null) }, "Clear"),
+      (used > 0 || filter.search) && h("a.button", { href: withEach(() => null) }, "Clear"),
     ),
     h(
       "details",
@@ -57,14 +66,15 @@ function withZone(text) {
     const now = new Date();
     return new Date(now.getFullYear(), now.getMonth(), now.getDate() - daysAgo).toISOString();
   }
-  const [, day, clock = "00:00"] = text?.match(/^(\d{4}-\d\d-\d\d)(?:[ T]([\d:.]+))?$/i) ?? [];
-  const moment = new Date(`${day}T${clock}`);
+  const [, year, month, day, hour = "00", minute = "00", second = "00"] =
+    text?.match(WITHOUT_ZONE) ?? [];
+  const moment = new Date(`${year}-${month}-${day}T${hour}:${minute}:${second.replace(",", ".")}`);
   // Dates take the 31st of February for a day in March. The app will say what is wrong with it.
-  return moment.getDate() === Number(day?.slice(8)) ? moment.toISOString() : text;
+  return moment.getDate() === Number(day) ? moment.toISOString() : text;
 }
 
 /** Such as: search “4711”, where “order=7”. */
 export const inWords = (filter) =>
   Object.entries(filter)
-    .map(([name, value]) => `${name} “${value}”`)
+    .flatMap(([name, values]) => [values].flat().map((value) => `${name} “${value}”`))
     .join(", ");

@@ -9,7 +9,7 @@ import { badge, note, progressBar, time } from "./parts.js";
 import { jobLink } from "./routes.js";
 import { table } from "./table.js";
 
-// A list has only the start of long texts. These are the whole jobs of the rows that are unfolded.
+// A list has only the start of long texts. These are the whole texts of the rows that are unfolded.
 const unfolded = new Map();
 addEventListener("hashchange", () => unfolded.clear());
 
@@ -45,15 +45,17 @@ const columns = (now) => [
 
 /** One line of a job's `field`, which unfolds to all of it. */
 function foldable(job, field, style, otherwise) {
+  const key = JSON.stringify([job.id, field, job[field]]);
   async function ontoggle({ target }) {
     if (!target.open) return;
-    unfolded.set(job.id, await waitFor(get(`api/jobs/${job.id}`)));
+    unfolded.set(key, (await waitFor(get(`api/jobs/${job.id}`)))?.[field]);
     redraw();
   }
-  const whole = unfolded.get(job.id)?.[field];
+  const whole = unfolded.get(key);
   return h(
     "details.more",
-    { "data-key": field, ontoggle },
+    // A new error folds the old one away.
+    { "data-key": key, ontoggle },
     h(`summary.note.clipped.${style}`, job[field] ?? otherwise),
     whole && h(`pre.${style}`, { tabindex: 0 }, whole),
   );

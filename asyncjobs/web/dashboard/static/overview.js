@@ -20,7 +20,7 @@ import { PERIODS, STATS_PAUSE, isPeriod, loadStats } from "./periods.js";
 import { confirmReenable } from "./reenable.js";
 import { jobsLink, query } from "./routes.js";
 import { table } from "./table.js";
-import { forgetTask, setEnabled } from "./task-actions.js";
+import { forgetButton, setEnabled } from "./task-actions.js";
 
 export function overviewView({ period, task }) {
   const link = (changes) => `#/${query({ period, task, ...changes })}`;
@@ -102,7 +102,7 @@ function finding({ kind, problem, fix, task, is_advice }, tasks) {
       task && h("a.button", { href: jobs }, "See jobs"),
       kind.includes("group") && h("a.button", { href: `#/groups${query({ task })}` }, "See groups"),
       stuck && button("Re-enable…", () => confirmReenable(task), { class: "primary" }),
-      kind === "unknown-task" && known && button("Forget…", () => forgetTask(known)),
+      kind === "unknown-task" && known && forgetButton(known),
       kind === "disabled" && button("Enable", () => setEnabled(task, true), { class: "primary" }),
     ),
   );

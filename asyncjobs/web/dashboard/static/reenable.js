@@ -1,7 +1,7 @@
 // Re-enable lists: nothing is applied before the reader has seen what it would change.
 
 import { post } from "./api.js";
-import { confirmThen, waitFor } from "./dialog.js";
+import { confirmThen, waitHereFor } from "./dialog.js";
 import { h } from "./dom.js";
 import { amount } from "./format.js";
 import { redraw } from "./live.js";
@@ -17,7 +17,7 @@ const HELP =
 const dryRun = (actions) => post("reenable", { actions, dry_run: true });
 
 export async function confirmReenable(actions, afterwards = () => {}) {
-  const report = await waitFor(dryRun(actions));
+  const report = await waitHereFor(dryRun(actions));
   if (!report) return;
   const shown = {
     as_of: report.as_of,

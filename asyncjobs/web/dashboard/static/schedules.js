@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { duration, number } from "./format.js";
+import { exactly, number } from "./format.js";
 import {
   badge,
   card,
@@ -92,7 +92,7 @@ const runTimeColumns = (now, disabled) => [
   {
     name: "When",
     cell: ({ cron, every, timezone }) => [
-      h("code", cron ?? `every ${duration(every)}`),
+      h("code", cron ?? `every ${exactly(every)}`),
       timezone && note(timezone),
     ],
   },

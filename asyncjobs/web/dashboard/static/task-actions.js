@@ -1,10 +1,11 @@
 // What an operator can do to a task.
 
 import { get, post } from "./api.js";
-import { confirmThen, perform, waitFor } from "./dialog.js";
+import { confirmThen, perform, waitHereFor } from "./dialog.js";
 import { h } from "./dom.js";
+import { UNFINISHED, count } from "./figures.js";
 import { amount } from "./format.js";
-import { jsonField } from "./parts.js";
+import { button, jsonField } from "./parts.js";
 import { jobLink } from "./routes.js";
 
 const pathOf = (handle) => `tasks/${encodeURIComponent(handle)}`;
@@ -16,7 +17,11 @@ export const setEnabled = (handle, enabled) =>
     return enabled ? `Enabled ${handle}.` : `Disabled ${handle}. Its jobs are kept, and wait.`;
   });
 
-export function forgetTask({ handle, counts }) {
+/** Nothing for a task with unfinished jobs, which cannot be forgotten. */
+export const forgetButton = (task) =>
+  !count([task], UNFINISHED) && button("Forget…", () => forgetTask(task));
+
+function forgetTask({ handle, counts }) {
   const ended = counts.done + counts.failed + counts.cancelled;
   const lost = `its schedules, its statistics and ${amount(ended, "ended job")}`;
   const content = h("p", `This deletes the task with ${lost}.`);
@@ -27,7 +32,7 @@ export function forgetTask({ handle, counts }) {
 }
 
 export async function runTask({ handle, status }) {
-  const { parameters } = (await waitFor(get(`api/${pathOf(handle)}/parameters`))) ?? {};
+  const { parameters } = (await waitHereFor(get(`api/${pathOf(handle)}/parameters`))) ?? {};
   if (!parameters) return;
   const needed = parameters.filter((each) => !each.optional);
   const example = (needed.length ? needed : parameters).map(({ name }) => `"${name}": …`);

@@ -1,15 +1,14 @@
 // Every task, with its figures and its switches.
 
 import { h } from "./dom.js";
-import { count } from "./figures.js";
-import { capitalized, duration, number, relative, secondsBetween } from "./format.js";
+import { capitalized, duration, exactly, number, relative, secondsBetween } from "./format.js";
 import { redraw } from "./live.js";
 import { badge, button, countLink, empty, note, nothing, select, time, withCode } from "./parts.js";
 import { PERIODS, STATS_PAUSE, isPeriod, loadStats } from "./periods.js";
 import { reenableBox } from "./reenable.js";
 import { jobLink, jobsLink, query } from "./routes.js";
 import { table } from "./table.js";
-import { forgetTask, runTask, setEnabled } from "./task-actions.js";
+import { forgetButton, runTask, setEnabled } from "./task-actions.js";
 
 const TONES = { ENABLED: "done", RUNNING: "running", DISABLED: "cancelled" };
 const VERDICTS = { leave: "never rescued", force: "always re-enabled" };
@@ -157,7 +156,7 @@ function traits(task, now) {
     `id ${id}`,
     manual && "manual",
     concurrency && `${number(concurrency)} at a time`,
-    rate_limit && `${number(rate_limit[0])} per ${duration(rate_limit[1])}`,
+    rate_limit && `${number(rate_limit[0])} per ${exactly(rate_limit[1])}`,
     VERDICTS[verdict],
     running_since && `running for ${duration(secondsBetween(running_since, now))}`,
     next_run && `next run ${relative(next_run, now)}`,
@@ -173,10 +172,9 @@ const switches = (runners) => ({
     const isKnown =
       task.defined ||
       runners.some((each) => each.alive && [...each.tasks, ...each.other_tasks].includes(task.id));
-    const isIdle = !count([task], ["queued", "delayed", "running"]);
     return h(
       "div.buttons",
-      !isKnown && isIdle && button("Forget…", () => forgetTask(task)),
+      !isKnown && forgetButton(task),
       button("Run now", () => runTask(task)),
       button(off ? "Enable" : "Disable", () => setEnabled(task.handle, off), {
         "data-key": "switch",
