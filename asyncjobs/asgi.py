@@ -10,6 +10,7 @@ from .api.queue import JobQueue
 from .core.errors import Error, InvalidType
 from .core.options import expected
 from .engine.holds import Page
+from .runtime.log import logger
 from .runtime.task_context import context_of
 from .web import settings
 from .web.messages import INCOMPLETE, LARGEST_BODY, Reply, Request, text_reply
@@ -21,6 +22,7 @@ Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
+_BODIES = ("http.response.body", "http.response.pathsend")
 _FATAL = text_reply(500, "500: Internal Server Error")
 
 
@@ -42,11 +44,18 @@ class JobsMiddleware:
             raise InvalidType(expected("app", "an ASGI application", app))
         self.app = app
         self._requests_begun = self._requests_ended = 0
-        self.service = Service(
-            jobs,
-            settings.check("JobsMiddleware()", options),
-            request_counts=lambda: (self._requests_begun, self._requests_ended),
-        )
+        try:
+            self.service = Service(
+                jobs,
+                settings.check("JobsMiddleware()", options),
+                request_counts=lambda: (self._requests_begun, self._requests_ended),
+            )
+        except Error as error:
+            # Starlette makes its middleware in the lifespan, and uvicorn hides an error there.
+            with suppress(RuntimeError):
+                asyncio.get_running_loop()
+                logger.error("the app cannot start: %s", error)
+            raise
         self._loop: asyncio.AbstractEventLoop | None = None
         self._opening: asyncio.Future[None] | None = None
         self._keeping_open: asyncio.Task[None] | None = None
@@ -76,7 +85,9 @@ class JobsMiddleware:
                 return await self.app(scope, receive, send)
             if modes.needs_address:
                 tls = scope.get("scheme") in ("https", "wss")
-                modes.set_address(scope.get("server"), prefix, tls)
+                # Starlette notes how much of the root path is a proxy's. The rest is a `Mount`.
+                mount = root.removeprefix(scope.get("app_root_path", root))
+                modes.set_address(scope.get("server"), mount + prefix, tls)
         written: Page = loop.create_future()
         streaming = False
 
@@ -212,7 +223,7 @@ class JobsMiddleware:
 
 
 def _is_last(message: Message) -> bool:
-    return message["type"] == "http.response.body" and not message.get("more_body")
+    return message["type"] in _BODIES and not message.get("more_body")
 
 
 async def _reply(send: Send, reply: Reply) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextvars import Context, ContextVar
 from time import monotonic
 from typing import Any
-from weakref import WeakSet, ref
+from weakref import WeakSet
 
 LONGEST_HOLD = 1.0
 
@@ -18,8 +18,8 @@ Page = asyncio.Future[Any]
 # The page, when its request began, and a function that tells whether it is sending already.
 # The reference is weak: in aiohttp the page is the very task whose context holds this, and a cycle
 # would leave every response to the garbage collector.
-current_page: ContextVar[tuple[ref[Page], float, Callable[[], object]] | None] = ContextVar(
-    "page", default=None
+current_page: ContextVar[tuple[Callable[[], Page | None], float, Callable[[], object]] | None] = (
+    ContextVar("page", default=None)
 )
 
 

@@ -1,13 +1,16 @@
 """Waiting for jobs to end. However many wait, each commit costs them one read."""
 
 import asyncio
+from collections import Counter
 from contextvars import Context
 from time import monotonic
 
 from ..core.errors import StoreError, UsageError
 from ..core.model import JobRow
+from ..runtime.listeners import Listeners
 from ..store.base import Store
 from ..store.operations.reports import inspection
+from .holds import current_page
 
 _RETRY_AFTER = 0.5
 # For more waiters than this, a read after every commit would take the jobs' time.
@@ -22,6 +25,9 @@ class Results:
         self._stale = False
         self._task: asyncio.Task[None] | None = None
         self.waiters: dict[int, list[asyncio.Future[JobRow | None]]] = {}
+        # How many of each job's waiters are pages.
+        self.awaited_by_pages: Counter[int] = Counter()
+        self.on_page_waits: Listeners[[]] = Listeners()
         store.on_change.add(self._look_again)
         store.on_commit.add(self._look_again)
 
@@ -32,9 +38,14 @@ class Results:
         waiters.append(future)
         self._store.listen_for_changes()
         self._look_again()
+        if is_page := current_page.get() is not None:
+            self.awaited_by_pages[job_id] += 1
+            self.on_page_waits.notify()
         try:
             return await future
         finally:
+            if is_page and (others := self.awaited_by_pages.pop(job_id) - 1):
+                self.awaited_by_pages[job_id] = others
             waiters.remove(future)
             if not waiters:
                 del self.waiters[job_id]

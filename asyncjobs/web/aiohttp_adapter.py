@@ -62,7 +62,8 @@ class Adapter:
             self._root = app.router.add_route("*", self._prefix, self._handle).resource
             app.router.add_route("*", self._prefix + "/{path:.*}", self._handle)
         app.cleanup_ctx.insert(0, self._lifetime)
-        app.on_shutdown.insert(0, self._stop)
+        app.on_shutdown.insert(0, self._wind_down)
+        app.on_cleanup.insert(0, self._stop)
         app.on_cleanup.append(self._close)
 
     # Not a coroutine, so that a page which does not wait for jobs pays for no frame of ours.
@@ -122,7 +123,8 @@ class Adapter:
             self._prefix = self._root.canonical
         # Hooks and middlewares that were added after `setup` must not come outside ours.
         if not app.on_cleanup.frozen:
-            _move(app.on_shutdown, self._stop, 0)
+            _move(app.on_shutdown, self._wind_down, 0)
+            _move(app.on_cleanup, self._stop, 0)
             _move(app.on_cleanup, self._close, len(app.on_cleanup))
             if self.middleware in app.middlewares:
                 _move(app.middlewares, self.middleware, 0)
@@ -142,10 +144,14 @@ class Adapter:
             await asyncio.sleep(0.002)
         self.service.start()
 
-    async def _stop(self, app: web.Application) -> None:
+    async def _wind_down(self, app: web.Application) -> None:
         if self._starting is not None:
             self._starting.cancel()
             await asyncio.wait([self._starting])
+        await self.service.wind_down()
+
+    async def _stop(self, app: web.Application) -> None:
+        await self._wind_down(app)
         await self.service.stop()
 
     async def _close(self, app: web.Application) -> None:

@@ -71,6 +71,8 @@ class Modes:
             prefetch.pages_seen += 1
         if self.counts_pages:
             if self._settings.mode == "sync" or (self._connection and self._connection.outage):
+                # It is a page, but holds no job back.
+                current_page.set((lambda: None, now, is_streaming))
                 return True
             written.add_done_callback(self._page_written, context=self._context)
         current_page.set((ref(written), now, is_streaming))

@@ -1,6 +1,7 @@
 """A queue inside a web app, whichever framework that uses."""
 
 import math
+from collections.abc import Set
 from contextvars import Context
 from functools import partial
 from typing import Any
@@ -11,9 +12,10 @@ from ..core.errors import InvalidType
 from ..core.model import RunnerReport
 from ..core.options import expected
 from ..engine.session import Session
-from ..runner.credit import FixedCredit, PageCredit
+from ..runner.credit import Credit, FixedCredit, PageCredit
 from ..runner.demands import Policy
 from ..runner.runner import Runner
+from .awaited_jobs import AwaitedJobs
 from .dashboard.routes import AdminRoutes
 from .internal import endpoint
 from .messages import LARGEST_BODY, NOT_FOUND, TOO_LARGE, Reply, Request, text_reply
@@ -28,8 +30,8 @@ class Service:
     """Opens and closes a queue and its runner with an app, and answers requests under the prefix.
 
     An adapter calls `open`, `start`, `stop` and `close` in that order, and reports each page to
-    `modes`. It gives `request_counts` if its server announces a shutdown only after the last
-    request. `dedicated` is for `asyncjobs serve`, which has no pages.
+    `modes`. It calls `wind_down` if its server announces a shutdown before the last request, and
+    otherwise gives `request_counts`. `dedicated` is for `asyncjobs serve`, which has no pages.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class Service:
         self.has_routes = self.has_endpoint or self._admin is not None
         self._session: Session | None = None
         self._runner: PausableRunner | None = None
+        self._awaited: AwaitedJobs | None = None
         self._signals: ShutdownSignals | None = None
         self._signal_pause: SignalPause | None = None
 
@@ -67,8 +70,9 @@ class Service:
         if session.host.suppresses_runners:
             return
         if self.settings.run_rate != 0:
-            self._runner = PausableRunner(session, self.modes, partial(self._new_runner, session))
-            self._signal_pause = SignalPause(self._runner, self._request_counts)
+            self._runner = PausableRunner(session, self.modes, partial(self._usual_runner, session))
+            self._awaited = AwaitedJobs(session, partial(self._runner_for_open_pages, session))
+            self._signal_pause = SignalPause(self._runner, self._awaited, self._request_counts)
         self._signals = ShutdownSignals(self._on_signal)
         self._signals.listen()
 
@@ -80,20 +84,31 @@ class Service:
         if self._runner is not None:
             self._runner.start()
 
-    async def stop(self) -> None:
-        """Stop running jobs, before the app's cleanup begins."""
+    async def wind_down(self) -> None:
+        """Stop running jobs, except those that open requests wait for."""
         runner, signal_pause, self._signal_pause = self._runner, self._signal_pause, None
         if self._signals is not None:
             self._signals.close()
             self._signals = None
         if self._session is not None:
             self._session.watchers.wind_down(math.inf)
+        if self._awaited is not None:
+            self._awaited.begin()
         try:
             if runner is not None:
                 await runner.stop()
         finally:
             if signal_pause is not None:
                 await signal_pause.close()
+
+    async def stop(self) -> None:
+        """Stop running jobs, before the app's cleanup begins."""
+        awaited, self._awaited = self._awaited, None
+        try:
+            await self.wind_down()
+        finally:
+            if awaited is not None:
+                await awaited.close()
 
     async def close(self) -> None:
         """Close the queue, once the app's cleanup can no longer enqueue."""
@@ -124,12 +139,21 @@ class Service:
         if self._signal_pause is not None:
             self._signal_pause.on_signal()
 
-    def _new_runner(self, session: Session) -> Runner:
+    def _usual_runner(self, session: Session) -> Runner:
         credit = PageCredit() if self.modes.counts_pages else FixedCredit()
+        return self._new_runner(session, credit, session.results.waiters.keys(), self._max_wait())
+
+    def _runner_for_open_pages(self, session: Session) -> Runner:
+        # Awaited jobs need no credit, and no page gives it any.
+        return self._new_runner(session, PageCredit(), session.results.awaited_by_pages.keys())
+
+    def _new_runner(
+        self, session: Session, credit: Credit, awaited: Set[int], max_wait: float | None = None
+    ) -> Runner:
         policy = Policy(
-            max_wait=self._max_wait(),
+            max_wait=max_wait,
             held=session.holds.jobs,
-            awaited=session.results.waiters.keys(),
+            awaited=awaited,
             unannounced_since=session.store.unannounced_since,
         )
         running_job = partial(RunningJob, session)

@@ -10,6 +10,7 @@ from ..core import options
 from ..core.errors import InvalidType, InvalidValue, did_you_mean
 from ..core.hidden import Secret, revealed
 from ..core.options import Duration
+from .internal.endpoint import PATH
 
 MODES = ("loop", "internal", "sync")
 HIGHEST_RATE = 1_000_000
@@ -129,7 +130,7 @@ def _target(value: object, prefix: str) -> EndpointAddress:
     text = str(value).strip()
     if text.lower().startswith("unix:") and len(text) > len("unix:"):
         return EndpointAddress(
-            f"http://localhost{prefix}/run", socket=re.sub("^//+", "/", text[len("unix:") :])
+            f"http://localhost{prefix}{PATH}", socket=re.sub("^//+", "/", text[len("unix:") :])
         )
     try:
         parts = urlsplit(text)
@@ -140,5 +141,5 @@ def _target(value: object, prefix: str) -> EndpointAddress:
         raise InvalidValue(
             "internal_url must look like http://host:port, http://host:port/prefix or unix:/path"
         )
-    path = parts.path.rstrip("/").removesuffix("/run") or prefix
-    return EndpointAddress(parts._replace(path=f"{path}/run").geturl())
+    path = parts.path.rstrip("/").removesuffix(PATH) or prefix
+    return EndpointAddress(parts._replace(path=path + PATH).geturl())

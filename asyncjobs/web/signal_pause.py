@@ -5,6 +5,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from ..runtime.log import logger
+from .awaited_jobs import AwaitedJobs
 from .pausing import PausableRunner
 
 # Servers may go on serving for a while after a signal, until a load balancer has let go of them.
@@ -18,8 +19,11 @@ RequestCounts = Callable[[], tuple[int, int]]
 class SignalPause:
     """Pauses a runner at SIGTERM or Ctrl-C, and resumes it if the app turns out not to exit."""
 
-    def __init__(self, runner: PausableRunner, request_counts: RequestCounts) -> None:
+    def __init__(
+        self, runner: PausableRunner, awaited: AwaitedJobs, request_counts: RequestCounts
+    ) -> None:
         self._runner = runner
+        self._awaited = awaited
         self._request_counts = request_counts
         self._signalled_at = 0.0
         self._pausing: asyncio.Task[None] | None = None
@@ -37,9 +41,11 @@ class SignalPause:
             self._pausing = asyncio.create_task(self._pause())
 
     async def _pause(self) -> None:
+        self._awaited.begin()
         await self._runner.pause()
         await self._until_the_app_carries_on()
         logger.warning("the app has not exited after its signal, so it runs jobs again")
+        await self._awaited.end()
         self._runner.resume()
 
     async def _until_the_app_carries_on(self) -> None:

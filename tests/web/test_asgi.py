@@ -157,3 +157,19 @@ async def test_a_store_that_cannot_open_fails_the_start_up(tmp_path):
         await JobsMiddleware(FastAPI(), jobs)({"type": "lifespan"}, receive, send)
     assert [message["type"] for message in sent] == ["lifespan.startup.failed"]
     assert "does not exist" in sent[0]["message"]
+
+
+async def test_a_wrong_option_is_logged_where_the_server_would_hide_it(jobs, caplog):
+    async with serve_asgi(fastapi_app(jobs, None, admin_token="")):
+        assert "the app cannot start: admin_token must have" in caplog.text
+
+
+async def test_the_internal_connection_finds_a_mounted_app(jobs, caplog):
+    work, outer = jobs.task(name="work")(lambda: None), FastAPI()
+    inner = fastapi_app(jobs, work, mode="internal", run_rate=1, max_wait=None)
+    outer.mount("/shop", inner)
+    async with jobs, serve_asgi(outer) as url, httpx.AsyncClient() as client:
+        await work.enqueue()
+        await client.get(f"{url}/shop/any-page")
+        await counted(jobs, done=1)
+        assert "is down" not in caplog.text

@@ -13,7 +13,7 @@ import pytest
 import asyncjobs
 from asyncjobs.web import signal_pause
 from tests.support.cli import finished
-from tests.support.hosts import listening_socket, site, url_of
+from tests.support.hosts import Site, listening_socket, site, url_of
 from tests.support.queues import counted, eventually, joined
 
 HOSTS = {
@@ -185,3 +185,36 @@ async def test_jobs_stay_stopped_beside_an_open_request_until_a_new_one_comes(jo
         finally:
             release.set()
             await request
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "sync", "run_rate": 1}])
+async def test_an_open_request_gets_the_result_that_it_waits_for(adapter, jobs, handled, options):
+    begun, shutting_down = asyncio.Event(), asyncio.Event()
+
+    @jobs.task
+    async def price():
+        return await asyncjobs.current_job().run("ask", supplier.call())
+
+    @jobs.task
+    async def supplier():
+        return 42
+
+    async def page():
+        begun.set()
+        await shutting_down.wait()
+        await joined(jobs, 0)
+        await jobs.enqueue("work")
+        return await (await price.enqueue()).result(timeout=20)
+
+    async with aiohttp.ClientSession() as client:
+        async with site(adapter, jobs, page, **options) as shop:
+            request = asyncio.create_task(Site(shop.url, client).get())
+            await begun.wait()
+            await joined(jobs, 1)
+            # aiohttp announces its shutdown, as it does here, and an ASGI server only later.
+            if adapter == "asgi":
+                signal.raise_signal(signal.SIGTERM)
+            shutting_down.set()
+        assert await request == (200, "42")
+    await counted(jobs, done=2, queued=1)
+    await joined(jobs, 0)

@@ -116,6 +116,8 @@ class InternalConnection:
                     targets[:] = [target]
                     return None
                 problem = f"{target} answered {status}, not 202"
+                if 300 <= status < 500:
+                    problem += " (a middleware in front of it may have refused the request)"
         return problem
 
     async def _post(self, target: EndpointAddress, ticket: Ticket) -> int:
