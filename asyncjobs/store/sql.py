@@ -16,6 +16,7 @@ Statements are in the SQL that both databases share, with these conventions:
 - A stored value, such as a result, is written only through a column of `Rows`.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Generator, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar, cast
@@ -122,6 +123,8 @@ class Transaction(ABC):
     expects_locks = False
     # Whether it is on an app's connection, but commits at once as the app has no transaction.
     autocommits = False
+    # Among up to so many tasks, `first_ready` finds as many jobs as it is asked for.
+    widest_search = math.inf
     # What `retry_later` was given.
     follow_ups: tuple["Work[None]", ...] = ()
 
@@ -189,7 +192,7 @@ class Transaction(ABC):
         """SQL for the ids of the first `:limit` queued jobs of `:tasks`, locked for this claim.
 
         `condition` speaks of `job` and is empty or starts with `AND`. The order is by higher
-        priority, then `run_at`, then id.
+        priority, then `run_at`, then id. Among more tasks than `widest_search`, it may stop early.
         """
 
 

@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from ...core.model import QUEUED
 from ..base import PATIENCE
 from ..schema.tables import column_type
 from ..sql import Insert, Operation, Query, Rows, Statement, T, Transaction, Work, run, varies
 from .encodings import with_ascii_values
+from .first_ready import WIDEST_MERGE, first_ready
 
 NOW = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 # The key of the advisory lock: "asyncjob" in ASCII.
@@ -20,7 +20,6 @@ _PARAMETER = re.compile(r"(\b(?:NOT )?IN )?(?<!:):(\w+)")
 _IN_QUERY = re.compile(r"(?<!NOT)(?<!\)) IN \((?=\s*SELECT)")
 _CHANGES_QUEUE = re.compile(r"\s*(INSERT INTO|UPDATE|DELETE FROM) asyncjobs_(jobs|tasks)\b")
 _CASTS = {int: "::bigint", str: "::text", list: "::bigint[]", type(None): ""}
-_ORDER = "ORDER BY priority DESC, run_at, id"
 
 # A parameter's type, or for a table each column's name and whether it is bound as an array.
 _Shape = type | tuple[tuple[str, bool], ...]
@@ -47,6 +46,7 @@ def _limit_silence() -> str:
 class PostgresTransaction(Transaction):
     """Runs operations in a transaction that somebody else begins and ends."""
 
+    widest_search = WIDEST_MERGE
     # In milliseconds: how long to wait for a row's lock while it holds the queue's.
     _row_lock_wait = 0
 
@@ -99,17 +99,7 @@ class PostgresTransaction(Transaction):
         LATERAL (SELECT * FROM {table} WHERE {search}) AS found WHERE true"""
 
     def first_ready(self, condition: str, task_count: int) -> str:
-        lock = "FOR UPDATE SKIP LOCKED"
-        if task_count == 1:
-            return f"""SELECT id FROM asyncjobs_jobs AS job WHERE state = {QUEUED}
-            AND task = (:tasks)[1] {condition} {_ORDER} LIMIT :limit {lock}"""
-        # A power of two, so that a few prepared statements serve every number of tasks.
-        scans = 1 << (task_count - 1).bit_length()
-        return f"""SELECT locked.id FROM ({_merged(scans)}) AS line,
-        LATERAL (
-            SELECT id FROM asyncjobs_jobs AS job
-            WHERE id = line.id AND +state = {QUEUED} {condition} {lock}
-        ) AS locked LIMIT :limit"""
+        return first_ready(condition, task_count)
 
     async def answer(self, fetch: Fetch, statement: Statement) -> Any:
         self.statements += 1
@@ -128,21 +118,6 @@ class PostgresTransaction(Transaction):
     def _set_clock(self, now: int) -> None:
         # The server's is the only clock that all machines share, so it has to serve for both.
         self.now = self.steady = now + self._clock_offset
-
-
-@lru_cache
-def _merged(tasks: int) -> str:
-    """The queued jobs of up to so many tasks, as a merge of one index scan for each.
-
-    It is read only as far as needed. So a claim locks no more than it takes, and reads on past
-    what other runners have locked.
-    """
-    scans = (
-        f"(SELECT id, priority, run_at FROM asyncjobs_jobs "
-        f"WHERE state = {QUEUED} AND task = (:tasks)[{position + 1}] {_ORDER})"
-        for position in range(tasks)
-    )
-    return f"{' UNION ALL '.join(scans)} {_ORDER}"
 
 
 def render(statement: Statement, is_unicode: bool) -> tuple[str, list[Any], bool]:

@@ -1,6 +1,7 @@
 """Claims on PostgreSQL: what they read, and how they get on with other transactions."""
 
 import asyncio
+import random
 import threading
 from collections import Counter
 
@@ -86,7 +87,7 @@ async def test_claims_read_little_of_a_million_jobs_whatever_the_statistics_say(
             await check()
 
 
-@pytest.mark.parametrize("task_count", [1, 5])
+@pytest.mark.parametrize("task_count", [1, 5, 100])
 async def test_a_claim_locks_only_what_it_takes_and_passes_what_is_locked(postgres_url, task_count):
     jobs, tasks = queue_of(postgres_url, task_count)
     claimed, may_commit = threading.Event(), threading.Event()
@@ -98,12 +99,36 @@ async def test_a_claim_locks_only_what_it_takes_and_passes_what_is_locked(postgr
         return claim
 
     async with jobs, asyncjobs.JobQueue(postgres_url) as other:
-        ids = [(await tasks[n % task_count].enqueue()).id for n in range(30)]
+        stored = await asyncio.gather(*(tasks[n % task_count].enqueue() for n in range(200)))
+        ids = [job.id for job in stored]
         slow = store_of(jobs).write(claim_slowly)
         await eventually(claimed.is_set)
         second = await store_of(other).write(claiming.claim, demand(task_count, 10, runner=2))
         may_commit.set()
         assert [job.id for job in (await slow).on_credit + second.on_credit] == ids[:20]
+
+
+@pytest.mark.parametrize(("task_count", "longest_row"), [(100, 1), (100, 12), (5000, 3)])
+async def test_claims_among_many_tasks_keep_the_queues_order(postgres_url, task_count, longest_row):
+    chance, jobs = random.Random(longest_row), []
+    for task in [*range(task_count), *chance.choices(range(task_count), k=100)]:
+        priority = chance.choice([0, 0, 0, 1, 1 - 2**31])
+        jobs += [(task + 1, priority, len(jobs) // 5)] * chance.randint(1, longest_row)
+    columns = "id task priority run_at state enqueued_at max_attempts awaits arguments"
+    expected = sorted(range(len(jobs)), key=lambda n: (-jobs[n][1], jobs[n][2]))[:1500]
+    async with asyncjobs.JobQueue(postgres_url) as queue, connected(postgres_url) as connection:
+        await connection.copy_records_to_table(
+            "asyncjobs_jobs",
+            records=[(n, *job, 0, 0, 1, 0, "{}") for n, job in enumerate(jobs)],
+            columns=columns.split(),
+        )
+        claimed = []
+        while len(claimed) < len(expected):
+            count = min(chance.choice([3, 100, 700]), len(expected) - len(claimed))
+            claim = await store_of(queue).write(claiming.claim, demand(task_count, count))
+            assert len(claim.jobs) == count or (claim.jobs and claim.more)
+            claimed += [job.id for job in claim.jobs]
+    assert claimed == expected
 
 
 async def test_wanting_the_queues_lock_after_locking_a_row_does_not_deadlock(postgres_url):

@@ -165,7 +165,9 @@ class _Search:
                 )
             self.limited |= len(found) >= allowed < count
             jobs = list(map(as_job, found))
-            if 0 < len(jobs) == limit < allowed:
+            may_have_stopped = 0 < len(jobs) < limit and len(tasks) > self._tx.widest_search
+            self.more |= may_have_stopped
+            if may_have_stopped or 0 < len(jobs) == limit < allowed:
                 self._unread_after.append(max(map(_place, jobs)))
             candidates += jobs
         candidates.sort(key=_place)
