@@ -195,6 +195,13 @@ class Transaction(ABC):
         priority, then `run_at`, then id. Among more tasks than `widest_search`, it may stop early.
         """
 
+    def for_each_task(self, search: str) -> str | None:
+        """SQL that runs a search of one task for each row of `:each`, if that saves round trips.
+
+        Each row gives the `task` for `:tasks`, and the `most` for `:limit`.
+        """
+        return None
+
 
 Work = Callable[[Transaction], Operation[T]]
 

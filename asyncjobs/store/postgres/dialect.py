@@ -101,6 +101,11 @@ class PostgresTransaction(Transaction):
     def first_ready(self, condition: str, task_count: int) -> str:
         return first_ready(condition, task_count)
 
+    def for_each_task(self, search: str) -> str:
+        of_one = search.replace("IN :tasks", "= each.task").replace("(:tasks)[1]", "each.task")
+        of_one = of_one.replace(":limit", "each.most")
+        return f"SELECT found.id FROM :each AS each, LATERAL ({of_one}) AS found"
+
     async def answer(self, fetch: Fetch, statement: Statement) -> Any:
         self.statements += 1
         self.first_sql = self.first_sql or statement.sql

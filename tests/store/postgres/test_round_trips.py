@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -11,6 +12,8 @@ from asyncjobs.core.model import SECOND
 from asyncjobs.core.steps import Kind, Status, StepRow
 from asyncjobs.runner import dispatcher
 from asyncjobs.store.operations import outcomes, steps
+from asyncjobs.store.operations.claims import claiming
+from asyncjobs.store.operations.claims.limits import TaskLimits
 from asyncjobs.store.postgres import link
 from tests.support.postgres import Proxy, ask, connected, shorten_periods
 from tests.support.queues import eventually, store_of
@@ -189,6 +192,26 @@ async def test_an_enqueue_takes_the_servers_time_when_that_has_jumped(jobs, post
             job = await task.using(**using).enqueue("after")
             assert 0 < (job.enqueued_at - before.enqueued_at).total_seconds() < 60
     assert len(await jobs.list()) == 3
+
+
+async def test_a_claim_takes_no_round_trip_for_each_limited_task(jobs, proxy):
+    tasks = [jobs.task(name=f"task{n}")(echo) for n in range(20)]
+    for task in tasks:
+        await task.enqueue_many([{"text": ""}] * 30)
+    limits = {n + 1: TaskLimits(concurrency=1 + n % 2 if n < 10 else 1000) for n in range(20)}
+    claims = []
+
+    async def claim_among(task_count):
+        await ask(proxy.url, "UPDATE asyncjobs_jobs SET state = 0")
+        some = dict(list(limits.items())[10 - task_count // 2 : 10 + task_count // 2])
+        demand = claiming.Demand(1, some, 50, 0, {}, 50, [-1], None, [])
+        proxy.requests.clear()
+        claims.append(await store_of(jobs).write(claiming.claim, demand))
+
+    few, many = [await round_trips(proxy, partial(claim_among, count)) for count in (4, 20)]
+    assert few == many
+    taken = Counter(job.task for job in claims[-1].jobs)
+    assert taken == {n + 1: 1 + n % 2 for n in range(10)} | {11: 30, 12: 5}
 
 
 async def test_a_claim_leaves_the_jobs_whose_callers_have_yet_to_hold_them(jobs):

@@ -78,14 +78,17 @@ class Choice:
         self.more = False
         # Tasks that are alike in this, and in having groups, are searched with one query.
         self._limits_of: dict[int, tuple[_Limit, ...]] = {}
-        self._alike: dict[tuple[tuple[_Limit, ...], bool], list[int]] = {}
+        self._alike: dict[tuple[object, ...], list[int]] = {}
         for task, task_limits in tasks.items():
             its_limits: tuple[_Limit, ...] = task_limits.quotas
-            if task in room:
-                its_limits += (task,)
             if task_limits.limits_groups:
                 its_limits += tuple(_LIMITED_GROUPS)
-            self._alike.setdefault((its_limits, task_limits.has_groups), []).append(task)
+            kind: tuple[object, ...] = its_limits, task_limits.has_groups
+            if task in room:
+                its_limits += (task,)
+                # A limit that this claim cannot reach needs no search of its own.
+                kind += (task if room[task] <= self.slots + 1 else None,)
+            self._alike.setdefault(kind, []).append(task)
             self._limits_of[task] = its_limits
 
     def searches(self, count: int, only: int | None) -> Iterator[Search]:

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from ....core import transitions
 from ....core.model import BLOCKED, ITS_TURN_IN_GROUP, QUEUED, SECOND, JobRow, as_job
-from ...sql import Deferred, Operation, Query, Transaction
+from ...sql import Deferred, Operation, Query, Rows, Transaction
 from .. import children, expiry, rows
 from ..lines import keys
 from ..lines.turns import Turns
 from . import backlog, limits
-from .choice import Choice, Demand
+from .choice import Choice, Demand, Search
 from .limits import TaskLimits
 
 _NOT_HELD = " AND +job.id NOT IN :held AND coalesce(job.parent, 0) NOT IN :held"
@@ -148,23 +148,17 @@ class _Search:
         """
         candidates: list[JobRow] = []
         self._unread_after = []
-        for tasks, allowed, limit in self._choice.searches(count, only) if count > 0 else ():
-            found = []
-            if limit > 0:
+        searches = list(self._choice.searches(count, only)) if count > 0 else []
+        found = yield from self._of_lone_tasks(searches, search, parameters)
+        for tasks, allowed, limit in searches:
+            if tasks[0] in found:
+                jobs = found[tasks[0]]
+            elif limit > 0:
                 ids = search or self._tx.first_ready(self._condition, len(tasks))
-                # Without its own lock, the outer query would read rows as they were before theirs.
-                found = yield Query(
-                    f"{rows.SELECT_AS_CLAIMED} WHERE id IN ({ids}) FOR UPDATE",
-                    tasks=tasks,
-                    limit=limit,
-                    held=self._demand.held,
-                    before=self._demand.stored_before,
-                    runner=self._demand.runner,
-                    now=self._tx.now,
-                    **parameters,
-                )
-            self.limited |= len(found) >= allowed < count
-            jobs = list(map(as_job, found))
+                jobs = yield from self._locked(ids, tasks=tasks, limit=limit, **parameters)
+            else:
+                jobs = []
+            self.limited |= len(jobs) >= allowed < count
             may_have_stopped = 0 < len(jobs) < limit and len(tasks) > self._tx.widest_search
             self.more |= may_have_stopped
             if may_have_stopped or 0 < len(jobs) == limit < allowed:
@@ -172,6 +166,34 @@ class _Search:
             candidates += jobs
         candidates.sort(key=_place)
         return candidates
+
+    def _of_lone_tasks(
+        self, searches: list[Search], search: str | None, parameters: dict[str, Any]
+    ) -> Operation[dict[int, list[JobRow]]]:
+        """What the searches of a single task find, by task, if the store can run them together."""
+        lone = {tasks[0]: limit for tasks, _, limit in searches if len(tasks) == 1 and limit > 0}
+        if len(lone) < 2:
+            return {}
+        ids = self._tx.for_each_task(search or self._tx.first_ready(self._condition, 1))
+        if ids is None:
+            return {}
+        found: dict[int, list[JobRow]] = {task: [] for task in lone}
+        each = Rows(task=list(lone), most=list(lone.values()))
+        for job in (yield from self._locked(ids, each=each, **parameters)):
+            found[job.task].append(job)
+        return found
+
+    def _locked(self, ids: str, **parameters: Any) -> Operation[list[JobRow]]:
+        # Without its own lock, the outer query would read rows as they were before theirs.
+        found = yield Query(
+            f"{rows.SELECT_AS_CLAIMED} WHERE id IN ({ids}) FOR UPDATE",
+            held=self._demand.held,
+            before=self._demand.stored_before,
+            runner=self._demand.runner,
+            now=self._tx.now,
+            **parameters,
+        )
+        return list(map(as_job, found))
 
     def _claim(
         self, found: list[JobRow], count: int, *, only_these: bool = False, turn: int | None = None
