@@ -16,6 +16,8 @@ from ..store.operations.waits import Settled
 from ..store.sql import chunks
 from .workflow import Workflow
 
+# So few children are read by id, in queries that all workflows share.
+_FEW = 50
 _NO_RESUMING = "so a retry cannot resume its parent: enqueue that anew"
 
 
@@ -92,7 +94,7 @@ async def _wait(
 
 async def _new_children(session: Session, job: JobRow, calls: Sequence[Call[Any]]) -> list[NewJob]:
     await session.make_ready()
-    ancestors = await session.store.read(inspection.ancestors, job.id) if job.parent else []
+    ancestors = await session.store.gather_read(inspection.ancestors, job.id) if job.parent else []
     if len(ancestors) + max((call.levels for call in calls), default=0) > MOST_LEVELS:
         raise InvalidValue(
             f"children may be at most {MOST_LEVELS} levels deep. To go on with no end, enqueue "
@@ -125,4 +127,10 @@ async def stored(
 async def _of_step(session: Session, step: StepRow) -> list[JobRow]:
     if step.first_child is None or step.last_child is None:
         return []
-    return await stored(session, step.job, step.first_child, step.last_child)
+    if step.last_child - step.first_child >= _FEW:
+        return await stored(session, step.job, step.first_child, step.last_child)
+    ids, read = range(step.first_child, step.last_child + 1), session.store.gather_read
+    found = await asyncio.gather(*(read(inspection.by_id, job) for job in ids))
+    children = [job for job in found if job is not None and job.parent == step.job]
+    await session.catalog.load_tasks_of(children)
+    return children

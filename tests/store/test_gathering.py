@@ -128,3 +128,24 @@ async def test_closing_answers_the_reads_that_have_begun(database):
         job = await jobs.task(echo).enqueue("")
         reads = [store_of(jobs).gather_read(inspection.by_id, at) for at in range(2000)]
     assert {row.id for row in await asyncio.gather(*reads) if row} == {job.id}
+
+
+async def test_workflows_share_the_reads_of_their_children_and_ancestors(jobs, monkeypatch):
+    store, reads, child = store_of(jobs), [], jobs.task(echo)
+
+    @jobs.task
+    async def inner(text):
+        calls = [child.call(text), child.call(text * 2)]
+        return [await job.result() for job in await asyncjobs.current_job().run_all("both", calls)]
+
+    @jobs.task
+    async def outer(text):
+        return await asyncjobs.current_job().run("inner", inner.call(text))
+
+    texts = [str(number) for number in range(100)]
+    stored = await outer.enqueue_many({"text": text} for text in texts)
+    read = store._read
+    monkeypatch.setattr(store, "_read", lambda work: reads.append(work) or read(work))
+    await jobs.run()
+    assert len(reads) < 2 * len(texts)
+    assert [await job.result(0) for job in stored] == [[text, text * 2] for text in texts]

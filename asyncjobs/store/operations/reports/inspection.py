@@ -1,6 +1,6 @@
 """Looking at jobs without changing them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ....core import transitions
@@ -116,18 +116,26 @@ def children(
     return sorted([job for (job,) in (yield Query(sql, parent=parent, first=first, last=last))])
 
 
-def ancestors(tx: Transaction, job: int) -> Operation[list[tuple[int, str | None]]]:
-    """The task of each of a job's ancestors, and its key if it keeps other jobs from that."""
-    above = yield from rows.select(
-        """id IN (SELECT id FROM (WITH RECURSIVE ancestor (id) AS (
-            SELECT parent FROM asyncjobs_jobs WHERE id = :job
-            UNION ALL SELECT (SELECT parent FROM asyncjobs_jobs WHERE id = ancestor.id)
-            FROM ancestor WHERE id IS NOT NULL
-        ) SELECT id FROM ancestor) AS above)""",
+def ancestors(
+    tx: Transaction, ids: Sequence[int]
+) -> Operation[dict[int, list[tuple[int, str | None]]]]:
+    """For each job, the task of each ancestor, and its key if it keeps other jobs from that."""
+    found = yield from rows.select(
+        """id IN (SELECT id FROM (WITH RECURSIVE family (id) AS (
+            SELECT id FROM asyncjobs_jobs WHERE id IN :ids
+            UNION ALL SELECT (SELECT parent FROM asyncjobs_jobs WHERE id = family.id)
+            FROM family WHERE id IS NOT NULL
+        ) SELECT id FROM family) AS above)""",
         rows.BRIEF_COLUMNS,
-        job=job,
+        ids=list(ids),
     )
-    return [(each.task, each.unique_key if _keeps_key(each) else None) for each in above]
+    known: dict[int | None, JobRow] = {job.id: job for job in found}
+
+    def above(job: JobRow | None) -> Iterator[tuple[int, str | None]]:
+        while job := job and known.get(job.parent):
+            yield job.task, job.unique_key if _keeps_key(job) else None
+
+    return {job: list(above(known.get(job))) for job in ids}
 
 
 def marks(tx: Transaction, ids: Sequence[int]) -> Operation[dict[int, tuple[object, ...]]]:
