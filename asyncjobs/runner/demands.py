@@ -140,7 +140,7 @@ class Demands:
         more = claim.more or (claim.claim_again_in is not None and claim.claim_again_in <= 0)
         more = more or (self._is_claiming_in_parts and claimed >= demand.slots)
         got_all_it_asked = claimed >= demand.slots or len(claim.on_credit) >= demand.credit
-        self.is_drained = not more and not got_all_it_asked
+        self.is_drained = not (more or got_all_it_asked or claim.is_unsure)
         if more or (claim.limited and claimed):
             # Other jobs may be ready behind those that this claim had to pass over.
             trigger.request_claim()

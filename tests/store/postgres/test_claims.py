@@ -131,6 +131,26 @@ async def test_claims_among_many_tasks_keep_the_queues_order(postgres_url, task_
     assert claimed == expected
 
 
+async def test_a_search_that_stops_early_lets_no_lower_priority_overtake(postgres_url):
+    jobs, [lesser, *urgent] = queue_of(postgres_url, 301)
+    async with jobs:
+        await lesser.using(priority=-1).enqueue_many([{}] * 50)
+        await asyncio.gather(*(task.enqueue() for task in urgent for _ in range(2)))
+        wanted = demand(301, 100)
+        wanted.tasks[1] = TaskLimits(concurrency=50)
+        claim = await store_of(jobs).write(claiming.claim, wanted)
+    assert claim.more and {job.priority for job in claim.jobs} == {0}
+
+
+async def test_a_run_goes_on_although_the_first_jobs_of_many_tasks_are_locked(postgres_url):
+    jobs, tasks = queue_of(postgres_url, 300)
+    async with jobs, connected(postgres_url) as connection:
+        await asyncio.gather(*(task.enqueue() for task in tasks for _ in range(2)))
+        async with connection.transaction():
+            await connection.execute("SELECT FROM asyncjobs_jobs WHERE id <= 100 FOR UPDATE")
+            assert (await jobs.run(max_time=0.5)).reached == "time-limit"
+
+
 async def test_wanting_the_queues_lock_after_locking_a_row_does_not_deadlock(postgres_url):
     jobs, [task] = queue_of(postgres_url)
     both_hold_one, began = threading.Barrier(2, timeout=30), []

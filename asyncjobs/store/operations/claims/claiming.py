@@ -19,7 +19,7 @@ _NOT_HELD = " AND +job.id NOT IN :held AND coalesce(job.parent, 0) NOT IN :held"
 _OVERLAP = 10 * SECOND
 # Any later, and it was stored before the clock was set back.
 _STORED_BEFORE = f" AND job.enqueued_at NOT BETWEEN :before AND :now + {_OVERLAP}"
-# How long to leave a group to the runner that is claiming from it.
+# How long to leave jobs to the runner that is claiming them.
 _CONTENDED_FOR = SECOND // 200
 
 _CLAIM = "UPDATE asyncjobs_jobs SET {} WHERE id IN :ids".format(
@@ -45,6 +45,8 @@ class Claim(NamedTuple):
     limited: bool
     # Asking again at once may give more.
     more: bool
+    # Jobs may be ready behind some that are locked or held. Asking again shortly will tell.
+    is_unsure: bool
     # How long until time alone may make another job claimable.
     claim_again_in: int | None
     # For the next demand.
@@ -75,10 +77,12 @@ def claim(tx: Transaction, demand: Demand) -> Operation[Claim]:
     on_credit = yield from search.first(demand.credit)
     overdue, next_overdue = yield from search.overdue()
     closed |= yield from limits.record_starts(tx, awaited + on_credit + overdue, room)
-    contended = tx.now + _CONTENDED_FOR if search.was_contended else None
+    contended = tx.now + _CONTENDED_FOR if search.was_contended or search.is_unsure else None
     times = (survey.next_due, next_overdue, contended, min(closed.values(), default=None))
     again = min((at - tx.now for at in times if at is not None), default=None)
-    return Claim(awaited, on_credit, overdue, search.limited, search.more, again, closed)
+    return Claim(
+        awaited, on_credit, overdue, search.limited, search.more, search.is_unsure, again, closed
+    )
 
 
 class _Search:
@@ -95,7 +99,7 @@ class _Search:
         self._condition += "" if demand.stored_before is None else _STORED_BEFORE
         # Where in the queue's order the latest search left ready jobs unread, for lack of slots.
         self._unread_after: list[_Place] = []
-        self.limited = self.more = self.was_contended = False
+        self.limited = self.more = self.was_contended = self.is_unsure = False
 
     def awaited(self) -> Operation[list[JobRow]]:
         """The jobs that someone waits for, and their children."""
@@ -147,6 +151,7 @@ class _Search:
         `only` narrows that to one task. They come as they would be once claimed.
         """
         candidates: list[JobRow] = []
+        ends: list[_Place] = []
         self._unread_after = []
         searches = list(self._choice.searches(count, only)) if count > 0 else []
         found = yield from self._of_lone_tasks(searches, search, parameters)
@@ -159,11 +164,16 @@ class _Search:
             else:
                 jobs = []
             self.limited |= len(jobs) >= allowed < count
-            may_have_stopped = 0 < len(jobs) < limit and len(tasks) > self._tx.widest_search
-            self.more |= may_have_stopped
-            if may_have_stopped or 0 < len(jobs) == limit < allowed:
+            if 0 < len(jobs) == limit < allowed:
                 self._unread_after.append(max(map(_place, jobs)))
+            elif len(jobs) < limit and search is None and len(tasks) > self._tx.widest_search:
+                # The search may have stopped early, and found only what others have locked.
+                self.is_unsure |= not jobs
+                ends += [max(map(_place, jobs))] if jobs else []
             candidates += jobs
+        if ends:
+            self.more, end = True, min(ends)
+            candidates = [job for job in candidates if _place(job) <= end]
         candidates.sort(key=_place)
         return candidates
 
