@@ -35,7 +35,8 @@ class Waits(NamedTuple):
 
     @classmethod
     def read(cls, text: str | None) -> "Waits":
-        return cls(*json.loads(text or "[]"))
+        # A later release that runs beside this one may have added fields.
+        return cls(*json.loads(text or "[]")[: len(cls._fields)])
 
     def as_text(self) -> str:
         return json.dumps(self, separators=(",", ":"))

@@ -7,7 +7,6 @@ from time import monotonic
 
 from ..core.errors import StoreError, UsageError
 from ..core.model import JobRow
-from ..runtime.listeners import Listeners
 from ..store.base import Store
 from ..store.operations.reports import inspection
 from .holds import current_page
@@ -27,7 +26,6 @@ class Results:
         self.waiters: dict[int, list[asyncio.Future[JobRow | None]]] = {}
         # How many of each job's waiters are pages.
         self.awaited_by_pages: Counter[int] = Counter()
-        self.on_page_waits: Listeners[[]] = Listeners()
         store.on_change.add(self._look_again)
         store.on_commit.add(self._look_again)
 
@@ -40,7 +38,6 @@ class Results:
         self._look_again()
         if is_page := current_page.get() is not None:
             self.awaited_by_pages[job_id] += 1
-            self.on_page_waits.notify()
         try:
             return await future
         finally:

@@ -156,7 +156,9 @@ def test_queue_of(location: str) -> str:
 
 
 def url_of_file(path: str, test_queue: str) -> str:
-    return f"sqlite:///{quote(path)}" + (f"?test_queue={test_queue}" if test_queue else "")
+    return f"sqlite:///{quote(os.fsencode(path))}" + (
+        f"?test_queue={test_queue}" if test_queue else ""
+    )
 
 
 def file_of_url(location: str) -> str:
@@ -168,4 +170,8 @@ def file_of_url(location: str) -> str:
             f"{location!r}, not in {path!r}. Give that file's name in place of the URL."
         )
     # SQLAlchemy decodes %20 and the like since 2.1. Before, they stayed in the name.
-    return path if os.path.exists(os.path.expanduser(path)) else unquote(path)
+    return (
+        path
+        if os.path.exists(os.path.expanduser(path))
+        else unquote(path, errors="surrogateescape")
+    )

@@ -92,14 +92,14 @@ class Service:
             self._signals = None
         if self._session is not None:
             self._session.watchers.wind_down(math.inf)
-        if self._awaited is not None:
-            self._awaited.begin()
         try:
             if runner is not None:
                 await runner.stop()
         finally:
             if signal_pause is not None:
                 await signal_pause.close()
+        if self._awaited is not None:
+            self._awaited.begin()
 
     async def stop(self) -> None:
         """Stop running jobs, before the app's cleanup begins."""
@@ -108,7 +108,7 @@ class Service:
             await self.wind_down()
         finally:
             if awaited is not None:
-                await awaited.close()
+                await awaited.end()
 
     async def close(self) -> None:
         """Close the queue, once the app's cleanup can no longer enqueue."""
@@ -143,9 +143,9 @@ class Service:
         credit = PageCredit() if self.modes.counts_pages else FixedCredit()
         return self._new_runner(session, credit, session.results.waiters.keys(), self._max_wait())
 
-    def _runner_for_open_pages(self, session: Session) -> Runner:
+    def _runner_for_open_pages(self, session: Session, wanted: Set[int]) -> Runner:
         # Awaited jobs need no credit, and no page gives it any.
-        return self._new_runner(session, PageCredit(), session.results.awaited_by_pages.keys())
+        return self._new_runner(session, PageCredit(), wanted)
 
     def _new_runner(
         self, session: Session, credit: Credit, awaited: Set[int], max_wait: float | None = None

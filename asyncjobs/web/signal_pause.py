@@ -41,11 +41,15 @@ class SignalPause:
             self._pausing = asyncio.create_task(self._pause())
 
     async def _pause(self) -> None:
-        self._awaited.begin()
         await self._runner.pause()
-        await self._until_the_app_carries_on()
+        answered = None
+        # Another signal may come while the awaited jobs have their grace.
+        while answered != self._signalled_at:
+            self._awaited.begin()
+            await self._until_the_app_carries_on()
+            answered = self._signalled_at
+            await self._awaited.end()
         logger.warning("the app has not exited after its signal, so it runs jobs again")
-        await self._awaited.end()
         self._runner.resume()
 
     async def _until_the_app_carries_on(self) -> None:

@@ -188,7 +188,11 @@ async def test_jobs_stay_stopped_beside_an_open_request_until_a_new_one_comes(jo
 
 
 @pytest.mark.parametrize("options", [{}, {"mode": "sync", "run_rate": 1}])
-async def test_an_open_request_gets_the_result_that_it_waits_for(adapter, jobs, handled, options):
+async def test_an_open_request_gets_the_result_that_it_waits_for(
+    adapter, database, handled, options
+):
+    jobs = asyncjobs.JobQueue(database)
+    unwanted = jobs.task(name="unwanted")(lambda: None)
     begun, shutting_down = asyncio.Event(), asyncio.Event()
 
     @jobs.task
@@ -197,16 +201,21 @@ async def test_an_open_request_gets_the_result_that_it_waits_for(adapter, jobs, 
 
     @jobs.task
     async def supplier():
+        return await asyncjobs.current_job().run("count", stock.call("shelf"))
+
+    @jobs.task(in_order_by="place")
+    async def stock(place):
         return 42
 
     async def page():
         begun.set()
         await shutting_down.wait()
         await joined(jobs, 0)
-        await jobs.enqueue("work")
+        await unwanted.enqueue()
+        await stock.enqueue_many([{"place": "shelf"}] * 2)
         return await (await price.enqueue()).result(timeout=20)
 
-    async with aiohttp.ClientSession() as client:
+    async with jobs, aiohttp.ClientSession() as client:
         async with site(adapter, jobs, page, **options) as shop:
             request = asyncio.create_task(Site(shop.url, client).get())
             await begun.wait()
@@ -216,5 +225,5 @@ async def test_an_open_request_gets_the_result_that_it_waits_for(adapter, jobs, 
                 signal.raise_signal(signal.SIGTERM)
             shutting_down.set()
         assert await request == (200, "42")
-    await counted(jobs, done=2, queued=1)
-    await joined(jobs, 0)
+        await counted(jobs, done=5, queued=1)
+        await joined(jobs, 0)

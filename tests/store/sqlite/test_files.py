@@ -310,3 +310,10 @@ def test_runners_that_start_together_keep_each_others_lock_files(tmp_path, monke
     first.release(1)
     second.release(2)
     assert sorted(os.listdir(f"{database}-runners")) == ["1", "2"]
+
+
+async def test_a_file_whose_name_is_not_utf_8_is_found_again_by_its_url(tmp_path):
+    async with asyncjobs.JobQueue(tmp_path / os.fsdecode(b"caf\xe9.db")) as jobs:
+        await jobs.task(name="work")(lambda: None).enqueue()
+        async with asyncjobs.JobQueue(jobs.engine.session.store.url) as same:
+            assert len(await same.list()) == 1
