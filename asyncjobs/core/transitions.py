@@ -35,7 +35,7 @@ from .model import (
     micros,
 )
 from .reenable import Verdict
-from .waits import Waits, WhenDue
+from .waits import Waits, WhenDue, rest_after
 
 # A runner whose loop has not reported for this long is frozen.
 FROZEN_AFTER = 30 * SECOND
@@ -313,6 +313,16 @@ def waits_of(job: JobRow) -> Waits | None:
 def woken(job: JobRow, now: int) -> JobRow:
     """A sleeping job for which something has come."""
     return _waiting(job, min(job.run_at, now), now)
+
+
+def rests_until(waits: Waits, now: int) -> int | None:
+    """If it has so many sets of children that the end of only some should not wake it yet."""
+    until = (waits.since or 0) + micros(rest := rest_after(len(waits.children)))
+    return until if rest and now < until and waits.when_due == WhenDue.WAKE else None
+
+
+def woken_later(job: JobRow, waits: Waits, at: int) -> JobRow:
+    return _asleep(job, waits._replace(until=at))
 
 
 def due(parent: JobRow, now: int) -> JobRow:

@@ -5,6 +5,15 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+# A job that wakes, or looks at its waits, goes through all of them. Beyond so many, it rests this
+# many seconds for each in between, or children that end one by one would take quadratic time.
+_FEW_WAITS, _REST_PER_WAIT = 50, 0.002
+
+
+def rest_after(waits: int) -> float:
+    """How many seconds to leave a job alone that has just gone through so many waits."""
+    return max(waits - _FEW_WAITS, 0) * _REST_PER_WAIT
+
 
 class WhenDue(IntEnum):
     """What happens when a job that waits for children reaches its `run_at`."""

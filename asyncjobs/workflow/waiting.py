@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..core.model import NEVER, SECOND, to_datetime
 from ..core.steps import Kind, StepRow
-from ..core.waits import Waits, WhenDue
+from ..core.waits import Waits, WhenDue, rest_after
 
 # Until it sleeps, a job looks at its waits again after pauses that grow to this. In seconds.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.25
@@ -48,6 +48,7 @@ class Waiting:
         # When the job last began or ended a step or a wait.
         self.active_at = self.look_at = 0.0
         self._pause = 0.0
+        self._looked_at = monotonic()
         # How many branches are asking the store about their waits.
         self.asking = 0
 
@@ -62,8 +63,10 @@ class Waiting:
         """Have the branches look at their waits again, and plan the next look."""
         dues = (wait.step.due_at or NEVER for wait in self.waits.values())
         due_in = (min(dues, default=NEVER) - now) / SECOND
+        has_rested = monotonic() >= self._looked_at + rest_after(len(self.waits))
         # If they never all waited at the same moment, the job could not be put to sleep.
-        if not self.asking and (self._pause or due_in <= 0):
+        if not self.asking and has_rested and (self._pause or due_in <= 0):
+            self._looked_at = monotonic()
             for future in self.waits:
                 if not future.done():
                     future.set_result(None)

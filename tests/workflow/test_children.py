@@ -309,3 +309,28 @@ async def test_a_parent_with_many_steps_stays_awake_for_a_short_child(
     async with running(jobs):
         assert await job.result(5) == ["done"] * 20
     assert (await jobs.get(job.id)).row.claim == 1
+
+
+async def test_many_gathered_children_do_not_each_wake_their_parent(jobs, monkeypatch):
+    monkeypatch.setattr("asyncjobs.core.waits._REST_PER_WAIT", 100)
+    went_on, runs = set(), []
+    child = jobs.task(name="child")(lambda: None)
+
+    async def branch(number):
+        call = child.using(delay=[10, 20, 5000][min(number, 2)]).call()
+        await asyncjobs.current_job().run(f"child {number}", call)
+        went_on.add(number)
+
+    @jobs.task
+    async def parent():
+        runs.append(1)
+        await asyncio.gather(*map(branch, range(60)))
+
+    job, seen = await parent.enqueue(), []
+    # Two children end, its rest of 1,000 s ends, and then all the others do.
+    for seconds in 0, 10, 10, 1000, 3980:
+        advance(jobs, seconds)
+        await jobs.run()
+        seen.append((len(runs), len(went_on)))
+    assert seen == [(1, 0), (1, 0), (1, 0), (2, 2), (3, 60)]
+    await job.result(0)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from ...core import transitions
-from ...core.model import DELAYED, DONE, FOR_CHILDREN, JobRow
+from ...core.model import DELAYED, DONE, FOR_CHILDREN, LARGEST_ID, NEVER, JobRow
 from ..sql import Operation, Query, Rows, Transaction, chunks
 from . import rows
 
@@ -35,8 +35,17 @@ def wake_parents(tx: Transaction, parents: Collection[int]) -> Operation[None]:
 def wake_if_ready(tx: Transaction, jobs: Sequence[JobRow]) -> Operation[None]:
     """Wake those of these locked jobs that sleep, and have one of the things that they wait for."""
     waits = {job.id: its for job in jobs if (its := transitions.waits_of(job))}
-    sets = [(job, first, last) for job, its in waits.items() for first, last in its.children]
-    ready = {job for job, _, _ in (yield from ended(sets))}
+    resting = {
+        job: at for job, its in waits.items() if (at := transitions.rests_until(its, tx.now))
+    }
+    # One that will wake after its rest anyway needs no look at each set.
+    planned = {job for job, at in resting.items() if (waits[job].until or NEVER) <= at}
+    sets = [
+        (job, first, last) for job in waits.keys() - planned for first, last in waits[job].children
+    ]
+    has_news = {job for job, _, _ in (yield from ended(sets))}
+    all_children = [(job, 0, LARGEST_ID) for job in resting]
+    ready = (has_news - resting.keys()) | {job for job, _, _ in (yield from ended(all_children))}
     for chunk in chunks([(job, name) for job, its in waits.items() for name in its.signals]):
         ids, names = zip(*chunk, strict=True)
         found = yield Query(
@@ -47,9 +56,14 @@ def wake_if_ready(tx: Transaction, jobs: Sequence[JobRow]) -> Operation[None]:
             wanted=Rows(job=ids, name=names),
         )
         ready.update(job for (job,) in found)
-    yield from rows.update(
-        tx, [(job, transitions.woken(job, tx.now)) for job in jobs if job.id in ready]
-    )
+    moves = [
+        (job, transitions.woken(job, tx.now))
+        if job.id in ready
+        else (job, transitions.woken_later(job, waits[job.id], resting[job.id]))
+        for job in jobs
+        if job.id in ready or job.id in has_news
+    ]
+    yield from rows.update(tx, moves)
 
 
 def ended(sets: Sequence[ChildSet]) -> Operation[set[ChildSet]]:
