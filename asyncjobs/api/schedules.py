@@ -96,8 +96,10 @@ async def pages(
     session: Session, task: int | None, key: Key | None = None
 ) -> AsyncIterator[list[ScheduleRow]]:
     """The schedules of a task or of all, some at a time."""
-    store, stored = session.store, await session.catalog.load()
-    for each in stored if task is None else [task]:
+    store = session.store
+    tasks = await store.read(schedules.tasks_with_any) if task is None else [task]
+    stored = await session.catalog.load()
+    for each in filter(stored.__contains__, tasks):
         if key is not None:
             yield await store.read(schedules.find, each, _stored_key(key))
             continue

@@ -125,6 +125,15 @@ def page(tx: Transaction, task: int, after: str) -> Operation[list[ScheduleRow]]
     )
 
 
+def tasks_with_any(tx: Transaction) -> Operation[list[int]]:
+    found = yield Query(
+        """SELECT id FROM asyncjobs_tasks WHERE (
+            SELECT task FROM asyncjobs_schedules WHERE task = asyncjobs_tasks.id LIMIT 1
+        ) IS NOT NULL ORDER BY id"""
+    )
+    return [task for (task,) in found]
+
+
 def summaries(tx: Transaction) -> Operation[dict[int, Summary]]:
     """For each task that has schedules."""
     found = yield Query(

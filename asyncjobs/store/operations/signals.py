@@ -6,6 +6,7 @@ Senders and receivers lock the job's row first, and so does the commit that puts
 from collections import Counter
 from collections.abc import Sequence
 from enum import Enum, auto
+from operator import attrgetter
 from typing import NamedTuple
 
 from ...core.model import DONE
@@ -16,12 +17,7 @@ from . import rows, waking
 
 _END = "(SELECT number FROM asyncjobs_signals WHERE job = given.id ORDER BY number {} LIMIT 1)"
 _ENDS = f"SELECT id, {_END.format('')}, {_END.format('DESC')} FROM :given AS given"
-_FIRSTS = """SELECT signal.job, signal.name, signal.payload, signal.number, signal.sent_at
-FROM :wanted AS wanted CROSS JOIN asyncjobs_signals AS signal
-WHERE signal.job = wanted.job AND signal.number = (
-    SELECT number FROM asyncjobs_signals WHERE name = wanted.name AND job = wanted.job
-    ORDER BY number LIMIT 1
-)"""
+_FIRSTS = "name = line.name AND job = line.job ORDER BY number LIMIT :most"
 
 
 class SignalRow(NamedTuple):
@@ -75,37 +71,46 @@ def send(tx: Transaction, signals: Sequence[SignalRow]) -> Operation[list[Delive
     return deliveries
 
 
-def receive(waits: Sequence[tuple[int, Sequence[str], int]]) -> Operation[dict[int, SignalRow]]:
+def receive(
+    tx: Transaction, waits: Sequence[tuple[int, Sequence[str], int]]
+) -> Operation[dict[int, SignalRow]]:
     """Take a signal for each wait that has one. Returns them by the wait's position.
 
     A wait is a locked job, the names that it accepts, and by when the signal must have been sent.
     """
+    stored = yield from _firsts(
+        tx, Counter((job, name) for job, names, _ in waits for name in names)
+    )
     received: dict[int, SignalRow] = {}
-    unanswered = list(range(len(waits)))
-    while wanted := {(waits[at][0], name) for at in unanswered for name in waits[at][1]}:
-        jobs, names = zip(*wanted, strict=True)
-        found = yield Query(_FIRSTS, wanted=Rows(job=jobs, name=names), bulky=True)
-        firsts = {(each.job, each.name): each for each in map(SignalRow._make, found)}
-        taken: set[tuple[int, int]] = set()
-        asking, unanswered = unanswered, []
-        for at in asking:
-            job, accepted, sent_by = waits[at]
-            ready = [firsts[job, name] for name in accepted if (job, name) in firsts]
-            first = min(ready, key=lambda signal: signal.number, default=None)
-            if first is not None and (job, first.number) in taken:
-                # Another wait of its job has that one, and there may be more.
-                unanswered.append(at)
-            elif first is not None and first.sent_at <= sent_by:
-                taken.add((job, first.number))
-                received[at] = first
-        if taken:
-            jobs, numbers = zip(*taken, strict=True)
-            yield Change(
-                "DELETE FROM asyncjobs_signals "
-                "WHERE (job, number) IN (SELECT job, number FROM :taken AS taken)",
-                taken=Rows(job=jobs, number=numbers),
-            )
+    for at, (job, accepted, sent_by) in enumerate(waits):
+        ready = [its[-1] for name in accepted if (its := stored.get((job, name)))]
+        first = min(ready, key=attrgetter("number"), default=None)
+        if first is not None and first.sent_at <= sent_by:
+            received[at] = stored[job, first.name].pop()
+    if taken := received.values():
+        yield Change(
+            "DELETE FROM asyncjobs_signals "
+            "WHERE (job, number) IN (SELECT job, number FROM :taken AS taken)",
+            taken=Rows(job=[each.job for each in taken], number=[each.number for each in taken]),
+        )
     return received
+
+
+def _firsts(
+    tx: Transaction, wanted: Counter[tuple[int, str]]
+) -> Operation[dict[tuple[int, str], list[SignalRow]]]:
+    """So many of the first signals of each job and name, with the very first at the end."""
+    columns = ", ".join(f"found.{name}" for name in SignalRow._fields)
+    sql = f"SELECT {columns} {tx.for_each_line(_FIRSTS, 'asyncjobs_signals')}"
+    found: list[SignalRow] = []
+    for most in set(wanted.values()):
+        jobs, names = zip(*(line for line in wanted if wanted[line] == most), strict=True)
+        lines = Rows(job=jobs, name=names)
+        found += map(SignalRow._make, (yield Query(sql, lines=lines, most=most, bulky=True)))
+    stored: dict[tuple[int, str], list[SignalRow]] = {}
+    for signal in sorted(found, key=attrgetter("number"), reverse=True):
+        stored.setdefault((signal.job, signal.name), []).append(signal)
+    return stored
 
 
 def put_back(signal: SignalRow) -> Operation[None]:

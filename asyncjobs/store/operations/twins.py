@@ -78,21 +78,27 @@ def supersede(tx: Transaction, changes: Sequence[Move]) -> Operation[list[Move]]
     for twin in (yield from _twins(list(map(_key, returning)))):
         if transitions.is_waiting_twin(by_id.setdefault(twin.id, (twin, twin))[1]):
             waiting[_key(twin)] = twin.id
+    crashed: list[tuple[JobRow, int]] = []
     # Newest first: among several that return together, it has the latest arguments.
     for job in sorted(returning, reverse=True):
         twin_id = waiting.setdefault(_key(job), job.id)
         if twin_id != job.id:
             by_id[job.id] = (by_id[job.id][0], transitions.superseded(job, twin_id, tx.now))
-            if job.crashes is not None:
-                yield from _pass_on_crashes(job, twin_id, by_id)
+            crashed += [(job, twin_id)] * (job.crashes is not None)
+    if crashed:
+        yield from _pass_on_crashes(crashed, by_id)
     return list(by_id.values())
 
 
-def _pass_on_crashes(job: JobRow, twin_id: int, changes: dict[int, Move]) -> Operation[None]:
-    """Give the twin the job's crashes, or a key that is enqueued often could crash for ever."""
-    for stored in (yield from rows.select("id = :id FOR UPDATE SKIP LOCKED", id=twin_id)):
+def _pass_on_crashes(
+    crashed: Sequence[tuple[JobRow, int]], changes: dict[int, Move]
+) -> Operation[None]:
+    """Give each twin its job's crashes, or a key that is enqueued often could crash for ever."""
+    ids = [twin_id for _, twin_id in crashed]
+    locked = set((yield from rows.select("id IN :ids FOR UPDATE SKIP LOCKED", ids=ids)))
+    for job, twin_id in crashed:
         old, new = changes[twin_id]
-        if old == stored:
+        if old in locked:
             changes[twin_id] = old, transitions.superseding(new, job)
 
 

@@ -40,10 +40,11 @@ def settle(tx: Transaction, waits: Sequence[Wait]) -> Operation[list[Settled | N
     held = [wait for wait in waits if claims.holds(wait.step.job, wait.claim)]
     steps = yield from _begun(tx, held)
     received = yield from signals.receive(
+        tx,
         [
             (step.job, wait.signals, step.due_at or NEVER)
             for wait, step in zip(held, steps, strict=True)
-        ]
+        ],
     )
     ended = yield from waking.ended(
         [_children(wait.step) for wait in held if wait.step.first_child]

@@ -8,12 +8,13 @@ from functools import partial
 import pytest
 
 import asyncjobs
-from asyncjobs.core.model import SECOND
+from asyncjobs.core.model import NEVER, SECOND
 from asyncjobs.core.steps import Kind, Status, StepRow
 from asyncjobs.runner import dispatcher
-from asyncjobs.store.operations import outcomes, steps
+from asyncjobs.store.operations import outcomes, signals, steps
 from asyncjobs.store.operations.claims import claiming
 from asyncjobs.store.operations.claims.limits import TaskLimits
+from asyncjobs.store.operations.maintenance import retrying
 from asyncjobs.store.postgres import link
 from tests.support.postgres import Proxy, ask, connected, shorten_periods
 from tests.support.queues import eventually, store_of
@@ -212,6 +213,29 @@ async def test_a_claim_takes_no_round_trip_for_each_limited_task(jobs, proxy):
     assert few == many
     taken = Counter(job.task for job in claims[-1].jobs)
     assert taken == {n + 1: 1 + n % 2 for n in range(10)} | {11: 30, 12: 5}
+
+
+async def test_retrying_parents_takes_no_round_trip_for_each(jobs, proxy):
+    task, store, counts = jobs.task(echo), store_of(jobs), []
+    for count in 2, 20:
+        parents = [await task.using(after=[task.call("")]).enqueue("") for _ in range(count)]
+        await jobs.cancel(parents)
+        ids = [job.id for job in parents]
+        assert len(await store.read(retrying._needed_children, ids)) == count
+        counts.append(await round_trips(proxy, partial(store.read, retrying._needed_children, ids)))
+    assert counts[0] == counts[1]
+
+
+async def test_waits_for_one_name_get_their_signals_in_order_and_together(jobs, proxy):
+    job, received = await jobs.task(echo).enqueue(""), []
+    await asyncio.gather(*(job.signal("go", number) for number in range(66)))
+
+    async def receive(count):
+        found = await store_of(jobs).write(signals.receive, [(job.id, ['"go"'], NEVER)] * count)
+        received.extend(int(found[at].payload) for at in range(count))
+
+    few, many = [await round_trips(proxy, partial(receive, count)) for count in (2, 20)]
+    assert (few, received) == (many, list(range(66)))
 
 
 async def test_a_claim_leaves_the_jobs_whose_callers_have_yet_to_hold_them(jobs):

@@ -1,6 +1,6 @@
 """What is waiting, found by index seeks that take no longer behind a million jobs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from ....core.model import (
@@ -13,7 +13,7 @@ from ....core.model import (
     SECOND,
 )
 from ...schema.tables import CANCELS_CHILDREN, DELAYED_BY_PRIORITY
-from ...sql import CHUNK, Change, Operation, Query, Transaction
+from ...sql import CHUNK, Change, Operation, Query, Rows, Transaction
 from .. import children
 from ..chunking import first_chunk
 from ..lines import groups
@@ -67,9 +67,9 @@ _DELAYED_HEADS = _HEADS.format(waiting=DELAYED_BY_PRIORITY, tasks="true") + f"LI
 _PRIORITIES_PER_COMMIT = 100
 
 # A parent is passed over while its children are being cancelled.
-_DUE = f"""SELECT id, awaits FROM asyncjobs_jobs
-WHERE {{}} AND run_at <= :now AND NOT {CANCELS_CHILDREN}
+_DUE = f"""{{}} AND run_at <= :now AND NOT {CANCELS_CHILDREN}
 ORDER BY run_at LIMIT :limit FOR UPDATE SKIP LOCKED"""
+_OLDEST_DUE = f"SELECT id, awaits FROM asyncjobs_jobs WHERE {_DUE.format(f'state = {DELAYED}')}"
 
 
 class Survey(NamedTuple):
@@ -85,6 +85,14 @@ class Head(NamedTuple):
     task: int
     priority: int
     ready_since: int
+
+
+class _Due(NamedTuple):
+    """A delayed job whose time has come."""
+
+    id: int
+    task: int
+    awaits: int
 
 
 def survey(tx: Transaction, among: list[int] | None = None) -> Operation[Survey]:
@@ -111,7 +119,7 @@ def heads(tx: Transaction, tasks: Collection[int]) -> Operation[list[Head]]:
 
 def _queue_due_jobs(tx: Transaction) -> Operation[int]:
     """Queue a chunk of the jobs that are due. Returns how many."""
-    awaits = dict((yield Query(_DUE.format(f"state = {DELAYED}"), now=tx.now, limit=CHUNK + 1)))
+    awaits = dict((yield Query(_OLDEST_DUE, now=tx.now, limit=CHUNK + 1)))
     ids = yield from first_chunk(list(awaits))
     if len(ids) < len(awaits):
         awaits = (yield from _most_urgent(tx)) | awaits
@@ -139,24 +147,26 @@ def _most_urgent(tx: Transaction) -> Operation[dict[int, int]]:
     delayed = map(Head._make, (yield Query(_DELAYED_HEADS)))
     due = [head for head in delayed if head.ready_since <= tx.now]
     due.sort(key=lambda head: (-head.priority, head.ready_since))
-    unserved = {head.task for head in due}
     room = CHUNK // 2
-    per_task = max(1, room // max(1, len(unserved)))
-    firsts: dict[int, int] = {}
-    others: dict[int, int] = {}
-    for position, (task, priority, _) in enumerate(due):
-        limit = max(room * (position < _PRIORITIES_PER_COMMIT), per_task * (task in unserved))
-        if limit > 0:
-            found = yield Query(
-                _DUE.format(f"{DELAYED_BY_PRIORITY} AND task = :task AND priority = :priority"),
-                task=task,
-                priority=priority,
-                now=tx.now,
-                limit=limit,
-            )
-            # Large jobs make a short chunk, which should still serve every task.
-            firsts.update(found[:1] if task in unserved else ())
-            others.update(found)
-            unserved.discard(task)
-            room -= len(found)
-    return firsts | others
+    urgent: list[_Due] = []
+    for task, priority, _ in due[:_PRIORITIES_PER_COMMIT]:
+        if len(urgent) < room:
+            urgent += yield from _due_of(tx, {task: priority}, room - len(urgent))
+    highest = {head.task: head.priority for head in reversed(due)}
+    shares = (yield from _due_of(tx, highest, max(1, room // len(highest)))) if due else []
+    # Large jobs make a short chunk, which should still serve every task.
+    firsts = {job.task: job for job in reversed(shares)}
+    return {job.id: job.awaits for job in (*reversed(firsts.values()), *urgent, *shares)}
+
+
+def _due_of(tx: Transaction, priorities: Mapping[int, int], most: int) -> Operation[list[_Due]]:
+    """Lock so many due jobs of each task at its priority here. The most urgent come first."""
+    search = _DUE.format(f"{DELAYED_BY_PRIORITY} AND task = line.task AND priority = line.priority")
+    found = yield Query(
+        f"SELECT found.id, found.task, found.awaits {tx.for_each_line(search)} "
+        "ORDER BY found.priority DESC, found.run_at, found.id",
+        lines=Rows(task=list(priorities), priority=list(priorities.values())),
+        now=tx.now,
+        limit=most,
+    )
+    return list(map(_Due._make, found))

@@ -79,25 +79,27 @@ def _ended_parents(tx: Transaction, ids: Sequence[int]) -> Operation[list[int]]:
 
 def _needed_children(tx: Transaction, ids: Sequence[int]) -> Operation[list[int]]:
     """The children that were cancelled with these jobs, or whose failure ended them."""
-    needed: list[int] = []
-    for job in (
-        yield from rows.select("id IN :ids AND children > 0", rows.BRIEF_COLUMNS, ids=list(ids))
-    ):
-        if job.state == CANCELLED:
-            which = f"""(state + 0 = {CANCELLED} AND +finished_at >= :ended
-                OR state + 0 = {RUNNING} AND +awaits = {ITS_CANCELLATION})"""
-        elif job.state == FAILED and not transitions.starts_over(job):
-            which = f"id IN :blamed AND +state >= {FAILED}"
-        else:
-            continue
-        found = yield Query(
-            f"SELECT id FROM asyncjobs_jobs WHERE parent = :parent AND {which}",
-            parent=job.id,
-            ended=job.finished_at,
-            blamed=[child for child, _ in Waits.read(job.waits_for).children],
-        )
-        needed += [child for (child,) in found]
-    return needed
+    jobs = yield from rows.select("id IN :ids AND children > 0", rows.BRIEF_COLUMNS, ids=list(ids))
+    blamed = {
+        (child, job.id)
+        for job in jobs
+        if job.state == FAILED and not transitions.starts_over(job)
+        for child, _ in Waits.read(job.waits_for).children
+    }
+    failed = yield Query(
+        f"SELECT id, parent FROM asyncjobs_jobs WHERE id IN :ids AND +state >= {FAILED}",
+        ids=[child for child, _ in blamed],
+    )
+    cancelled = yield Query(
+        f"""SELECT id FROM asyncjobs_jobs AS job WHERE parent IN :ids AND (
+            state + 0 = {CANCELLED}
+                AND +finished_at >= (SELECT finished_at FROM asyncjobs_jobs WHERE id = job.parent)
+            OR state + 0 = {RUNNING} AND +awaits = {ITS_CANCELLATION}
+        )""",
+        ids=[job.id for job in jobs if job.state == CANCELLED],
+    )
+    needed = [child for child, parent in failed if (child, parent) in blamed]
+    return needed + [child for (child,) in cancelled]
 
 
 def _withdraw_cancellations(tx: Transaction, ids: list[int]) -> Operation[None]:
