@@ -20,6 +20,7 @@ class StoreThread:
     def __init__(self) -> None:
         self._app_loop = asyncio.get_running_loop()
         self._loop = asyncio.new_event_loop()
+        self._loop.set_exception_handler(_log_unless_harmless)
         self._tasks: set[asyncio.Task[None]] = set()
         self.stopping = False
         self._stopped = self._app_loop.create_future()
@@ -96,6 +97,13 @@ class StoreThread:
             raise
         except Exception as error:
             self.call_on_app_loop(_settle, future, future.set_exception, error)
+
+
+def _log_unless_harmless(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # When a connection is given up as it opens, asyncpg leaves a future with this error behind.
+    is_bare_future = type(context.get("future")) is asyncio.Future
+    if not (is_bare_future and isinstance(context.get("exception"), ConnectionError)):
+        loop.default_exception_handler(context)
 
 
 def _settle(future: asyncio.Future[Any], setter: Callable[[Any], None], value: object) -> None:

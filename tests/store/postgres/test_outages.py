@@ -1,6 +1,7 @@
 """Restarts, lost connections, lost answers, and a pooler in between."""
 
 import asyncio
+import gc
 import itertools
 import os
 import shutil
@@ -13,6 +14,7 @@ import pytest
 
 import asyncjobs
 from asyncjobs.runner import dispatcher
+from asyncjobs.store.postgres.thread import StoreThread
 from benchmarks.servers import LOOPBACK, Postgres, free_port, wait_until_listening
 from tests.support.postgres import Proxy, ask, connected, shorten_periods, with_port
 from tests.support.queues import counted, eventually, reaches, running, store_of
@@ -263,3 +265,20 @@ async def test_it_works_through_pgbouncer_in_transaction_mode(pooled_url, caplog
                 "UNION ALL SELECT name FROM pg_prepared_statements"
             )
             assert left == "SELECT 0"
+
+
+async def test_a_connection_that_is_given_up_as_it_opens_logs_nothing(postgres_url, caplog):
+    async def give_up_after(passes):
+        connecting = asyncio.create_task(asyncpg.connect(postgres_url))
+        for _ in range(passes):
+            await asyncio.sleep(0)
+        connecting.cancel()
+        with suppress(asyncio.CancelledError):
+            (await connecting).terminate()
+
+    thread = StoreThread()
+    for passes in range(8):
+        await thread.call(give_up_after, passes)
+    await thread.stop(lambda: None)
+    gc.collect()
+    assert not caplog.records
