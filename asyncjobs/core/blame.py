@@ -24,7 +24,7 @@ from .model import QUEUED, SECOND, JobRow, RunnerRow
 
 # A job is blamed when the chance of a coincidence is below this.
 COINCIDENCE = 1e-4
-# How well the moment of a crash is known.
+# How well the moment of a crash is known, unless the runner's reports lag by more.
 PRECISION = 0.05
 SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 7.0
 # Such pauses tell nothing about a job whose crashes are spread over more than that. So after this
@@ -43,6 +43,8 @@ class Crash(NamedTuple):
     ran: float
     # How much of the pause before that run its process had lived through.
     pause_survived: float
+    # By how much more than `PRECISION` it may have run longer than `ran` says.
+    doubt: float = 0.0
 
 
 class CrashRecord(NamedTuple):
@@ -60,7 +62,7 @@ class CrashRecord(NamedTuple):
     @classmethod
     def of(cls, job: JobRow) -> "CrashRecord":
         stored = cls(*json.loads(job.crashes or "[0]"))
-        return stored._replace(crashes=list(map(Crash._make, stored.crashes)))
+        return stored._replace(crashes=[Crash(*crash) for crash in stored.crashes])
 
     @property
     def longest_run(self) -> float:
@@ -74,7 +76,8 @@ class CrashRecord(NamedTuple):
 def judge(jobs: Sequence[JobRow], runner: RunnerRow) -> list[CrashRecord]:
     """The new record of each job that `runner` held when it crashed. At most one is blamed."""
     died_at = max(runner.seen_at, *(job.started_at or 0 for job in jobs))
-    records = [_with_crash(job, runner.started_at, died_at) for job in jobs]
+    doubt = round(max(runner.parsed_report().lag - PRECISION, 0), 3)
+    records = [_with_crash(job, runner.started_at, died_at, doubt) for job in jobs]
     clusters = [_tightest_cluster(record.crashes) for record in records]
     # Among many jobs, some coincidence is that much more likely.
     suspects = max(sum(len(record.crashes) > 1 for record in records), 1)
@@ -115,13 +118,13 @@ def after_other_crash(job: JobRow, now: int, *, end_long_pause: bool) -> CrashRe
     return record._replace(undecided=0) if end_long_pause else record
 
 
-def _with_crash(job: JobRow, born_at: int, died_at: int) -> CrashRecord:
+def _with_crash(job: JobRow, born_at: int, died_at: int, doubt: float) -> CrashRecord:
     record, started_at = CrashRecord.of(job), job.started_at or died_at
     if record.checkpoint_crc != (crc := zlib.crc32((job.checkpoint or "").encode())):
         record = CrashRecord(crc)
     ran = max(died_at - started_at, 0) / SECOND
     survived = min(max(started_at - born_at, 0) / SECOND, record.pause)
-    crash = Crash(round(ran, 3), round(survived, 3))
+    crash = Crash(round(ran, 3), round(survived, 3), doubt)
     return record._replace(crashes=[*record.crashes, crash][-_KEPT_CRASHES:])
 
 
@@ -135,9 +138,9 @@ def _tightest_cluster(crashes: Sequence[Crash]) -> tuple[float, float]:
     for size in range(max(longest_first.index(crashes[-1]) + 1, 2), len(crashes) + 1):
         cluster = longest_first[:size]
         spread = cluster[0].ran - cluster[-1].ran + PRECISION
+        widths = [(spread + crash.doubt, crash.pause_survived) for crash in cluster]
         # One crash only says where the cluster lies, so it is no evidence by itself.
-        survived = sorted(crash.pause_survived for crash in cluster)[1:]
-        chance = math.prod(spread / max(pause, spread) for pause in survived)
+        chance = math.prod(sorted(width / max(pause, width) for width, pause in widths)[:-1])
         # The more ways there are to choose such a cluster, the likelier it is by chance.
         found = min(found, (chance * math.comb(len(crashes) - 1, size - 1), spread))
     return found

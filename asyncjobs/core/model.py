@@ -248,6 +248,8 @@ class RunnerReport:
     blockers: dict[str, float] = field(default_factory=dict)
     # Whether it has begun a clean shutdown, so that its jobs are not to blame if it is killed.
     stopping: bool = False
+    # How many seconds its reports have lately taken to be stored, if that is not negligible.
+    lag: float = 0.0
 
 
 @dataclass(frozen=True)

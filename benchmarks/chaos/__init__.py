@@ -86,6 +86,7 @@ def main(arguments: argparse.Namespace) -> int:
     }
     print_table(["chaos", "total", ""], ([name, f"{n:,}", ""] for name, n in totals.items()))
     found = [f"{name}: {audit.counts[name]}" for name in VIOLATIONS if audit.counts[name]]
+    found += audit.unexpected[:10]
     row = Row(
         notes=[f"{name}: {n}" for name, n in totals.items()], errors=[*director.problems, *found]
     )

@@ -31,6 +31,7 @@ class Failure(NamedTuple):
     number: int
     was_interrupted: bool
     id: int
+    error: str | None = None
 
 
 class Audit:
@@ -47,6 +48,7 @@ class Audit:
         effects: Iterable[tuple[str, int]],
     ) -> None:
         self.counts: Counter[str] = Counter()
+        self.unexpected: list[str] = []
         self._groups = group_audit.GroupAudit(self.counts)
         workflows = workflow_audit.WorkflowAudit(self.counts)
         # From each kill to the next start of each job that it cut off.
@@ -90,13 +92,14 @@ class Audit:
     def _excused(self, failed: Iterable[Failure], poison: int) -> set[int]:
         """Count the failed jobs. Returns the once-only ones that were interrupted."""
         once_only = set()
-        for task, number, was_interrupted, _ in failed:
+        for task, number, was_interrupted, job, error in failed:
             if task == "poison" and was_interrupted:
                 self.counts["poison jobs failed"] += 1
             elif task == "once" and was_interrupted:
                 once_only.add(number)
             elif task != "doomed":
                 self.counts["other jobs failed"] += 1
+                self.unexpected.append(f"job {job} of {task} failed: {error}")
         self.counts["once-only jobs failed"] = len(once_only)
         self.counts["poison jobs not failed"] = max(poison - self.counts["poison jobs failed"], 0)
         return once_only

@@ -105,6 +105,7 @@ class Director:
                     job.arguments.get("number", 0),
                     job.history[-1].outcome in ("lost", "interrupted"),
                     job.id,
+                    job.error,
                 )
                 for job in await queue.list(state="failed", limit=self._jobs)
             ]

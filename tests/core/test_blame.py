@@ -1,5 +1,6 @@
 """The rules of blame, tried on simulated crash loops that would take hours in real processes."""
 
+import json
 import random
 
 import pytest
@@ -13,7 +14,8 @@ RESTART = 0.5
 class CrashLoop:
     """One process that is restarted after each crash. No job ever finishes."""
 
-    def __init__(self, seed, poisons, innocents):
+    def __init__(self, seed, poisons, innocents, lag=0):
+        self.lag = lag
         self.random = random.Random(seed)
         ids = range(1000 * seed, 1000 * seed + len(poisons) + innocents)
         self.jobs = {each: JobRow(each, 1, 0, 0, 0, 0, 10, "{}") for each in ids}
@@ -24,6 +26,9 @@ class CrashLoop:
     def crash(self, killed_after=None):
         born_at = self.now
         starts = {job.id: max(job.run_at, born_at) for job in self.jobs.values()}
+        if every := micros(self.lag):
+            # An overloaded runner commits only now and then, and claims all that has come due.
+            starts = {job: at + (born_at - at) % every for job, at in starts.items()}
         ends = [
             starts[job] + micros(self.random.uniform(*seconds))
             for job, seconds in self.poisons.items()
@@ -37,7 +42,7 @@ class CrashLoop:
             if starts[job.id] <= died_at
         ]
         seen_at = died_at - micros(self.random.uniform(0, 0.03))
-        runner = RunnerRow(1, "", 0, "", born_at, seen_at, 0, "{}")
+        runner = RunnerRow(1, "", 0, "", born_at, seen_at, 0, json.dumps({"lag": self.lag}))
         records = blame.judge(running, runner) if running else []
         for job in list(self.jobs.values()):
             if job.awaits == ITS_RESTART and starts[job.id] > died_at:
@@ -103,3 +108,11 @@ def test_only_a_new_checkpoint_is_progress(checkpoints, fails):
         loop.jobs[0] = loop.jobs[0]._replace(checkpoint=checkpoints(loop.crashes))
         loop.crash()
     assert bool(loop.failed) == fails
+
+
+def test_an_overloaded_runner_does_not_take_a_shared_claim_for_evidence():
+    for seed in range(100):
+        loop = CrashLoop(seed, [(0, 0)], innocents=5, lag=2)
+        while not loop.failed:
+            loop.crash()
+        assert loop.failed == loop.poisons.keys() and loop.crashes < 40

@@ -40,7 +40,7 @@ async def test_jobs_that_kill_their_process_fail_and_long_jobs_beside_them_do_no
         poison = await jobs.get(poison.id)
         assert poison.state == "failed"
         assert "it kills its process" in poison.error
-        assert 4 <= poison.rescues <= 12
+        assert 4 <= poison.rescues <= 20
     # They all run at once again, without any of them having to end first.
     await counted(jobs, running=len(neighbours))
     tasks.release("long")

@@ -6,6 +6,7 @@ import socket
 from collections import deque
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from statistics import median_low
 from time import monotonic
 
 from ...core import blame
@@ -36,6 +37,8 @@ class Presence:
         self._describe = describe
         self._last_report = ""
         self._reported_at = 0.0
+        # How many seconds each of the last few reports took to be stored.
+        self._lags = deque([0.0], maxlen=5)
         # When, and the totals of pages and enqueued jobs by then.
         self._totals: deque[tuple[float, int, int]] = deque()
         # Attempts of jobs that have been in a crash, and when another would come if they cause it.
@@ -65,8 +68,10 @@ class Presence:
     async def _write(self, text: str) -> None:
         store, runner = self._store, self._runner
         token = await store.liveness_token(runner)
+        began = monotonic()
         await store.write(runners.report, runner, socket.gethostname(), os.getpid(), token, text)
         self._last_report, self._reported_at = text, monotonic()
+        self._lags.append(self._reported_at - began)
 
     def _as_text(self) -> str:
         now, report = monotonic(), self._describe()
@@ -75,4 +80,5 @@ class Presence:
             self._totals.popleft()
         _, pages, enqueued = self._totals[0]
         lately = replace(report, pages=report.pages - pages, enqueued=report.enqueued - enqueued)
-        return json.dumps(asdict(lately))
+        # Rounded, since an idle runner writes every report that differs from its last.
+        return json.dumps(asdict(replace(lately, lag=round(median_low(self._lags), 1))))
