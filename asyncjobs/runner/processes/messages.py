@@ -75,12 +75,11 @@ class Raised(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException) -> "Raised":
-        details = traceback.TracebackException.from_exception(error, compact=True)
-        pickled = b""
         if isinstance(error, Snooze):
             # A subclass may not survive pickling, and would then count as an error.
             error = Snooze(error.seconds, whole_group=error.whole_group)
-            details = traceback.TracebackException.from_exception(error)
+        details = traceback.TracebackException.from_exception(error, compact=True)
+        pickled = b""
         with suppress(Exception):
             pickled = pickle.dumps(error)
         name, text = type(error).__name__, "".join(details.format())
