@@ -96,12 +96,12 @@ async def pages(
     session: Session, task: int | None, key: Key | None = None
 ) -> AsyncIterator[list[ScheduleRow]]:
     """The schedules of a task or of all, some at a time."""
-    store = session.store
+    store, stored_key = session.store, None if key is None else _stored_key(key)
     tasks = await store.read(schedules.tasks_with_any) if task is None else [task]
     stored = await session.catalog.load()
     for each in filter(stored.__contains__, tasks):
-        if key is not None:
-            yield await store.read(schedules.find, each, _stored_key(key))
+        if stored_key is not None:
+            yield await store.read(schedules.find, each, stored_key)
             continue
         after = ""
         while rows := await store.read(schedules.page, each, after):

@@ -84,7 +84,8 @@ def supersede(tx: Transaction, changes: Sequence[Move]) -> Operation[list[Move]]
         twin_id = waiting.setdefault(_key(job), job.id)
         if twin_id != job.id:
             by_id[job.id] = (by_id[job.id][0], transitions.superseded(job, twin_id, tx.now))
-            crashed += [(job, twin_id)] * (job.crashes is not None)
+            if job.crashes is not None:
+                crashed.append((job, twin_id))
     if crashed:
         yield from _pass_on_crashes(crashed, by_id)
     return list(by_id.values())
